@@ -1,0 +1,121 @@
+package chaos
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sort"
+	"time"
+)
+
+// Promptly is how long a holder may go on after a wipe. It leaves time to find
+// a restarted server, and is well short of a default lease's first renewal.
+const Promptly = 3 * time.Second
+
+// Rule is a promise that a history can break.
+type Rule string
+
+// The rules.
+const (
+	Exclusion  Rule = "no more holders than the limit"
+	TokensGrow Rule = "tokens grow"
+	Told       Rule = "the holder of a wiped lock is told promptly"
+	Served     Rule = "every waiter is served"
+	Clean      Rule = "nothing is left behind"
+)
+
+// Violation is one breach of a rule.
+type Violation struct {
+	Rule   Rule
+	At     time.Time // zero if the breach has no moment
+	Detail string
+}
+
+// Check returns every violation in a finished history. No lock can exclude once
+// its data is gone, so a history with wipes answers to Told and not to Exclusion.
+func Check(history History) (found []Violation) {
+	names := byName(history.Holds)
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		intact := len(history.Wipes) == 0
+		if intact {
+			found = append(found, overlaps(names[name])...)
+		}
+		found = append(found, staleTokens(names[name], intact)...)
+	}
+	for _, h := range history.Holds {
+		if h.State == Waiting {
+			found = append(found, Violation{Served, h.Asked, h.String()})
+		}
+		for _, wipe := range history.Wipes {
+			if h.Granted.Before(wipe.Start) && h.Until.Sub(wipe.End) > Promptly {
+				found = append(found, Violation{Told, wipe.End, h.String()})
+			}
+		}
+	}
+	for _, key := range history.Leftovers {
+		found = append(found, Violation{Rule: Clean, Detail: key})
+	}
+	return found
+}
+
+// share is a hold, seen from one of its names.
+type share struct {
+	Hold
+	limit int
+}
+
+// byName returns the holds that were ever live, in the order of their grants.
+func byName(holds []Hold) map[string][]share {
+	names := map[string][]share{}
+	for _, h := range holds {
+		if h.Until.IsZero() {
+			continue
+		}
+		for _, claim := range h.Claims {
+			names[claim.Name] = append(names[claim.Name], share{h, claim.Limit})
+		}
+	}
+	for _, shares := range names {
+		slices.SortFunc(shares, func(a, b share) int { return a.Granted.Compare(b.Granted) })
+	}
+	return names
+}
+
+// overlaps finds each grant that made more holds live than one of them allows.
+func overlaps(shares []share) (found []Violation) {
+	var live []share
+	for _, s := range shares {
+		live = slices.DeleteFunc(live, func(old share) bool { return old.Until.Before(s.Granted) })
+		live = append(live, s)
+		if slices.ContainsFunc(live, func(l share) bool { return len(live) > l.limit }) {
+			found = append(found, Violation{Exclusion, s.Granted, fmt.Sprint(live)})
+		}
+	}
+	return found
+}
+
+// staleTokens finds each token that is no greater than one surely made before it.
+//
+// Replies can overtake each other, so the order of grants alone proves nothing.
+// One hold surely came first if it was granted before the other was asked for
+// or, while the data is intact, if it was granted first and either is exclusive.
+func staleTokens(shares []share, intact bool) (found []Violation) {
+	shares = slices.DeleteFunc(slices.Clone(shares), func(s share) bool { return s.Token == 0 })
+	greatest := make([]share, len(shares)+1) // greatest[n] is of the first n
+	throughExclusive := 0                    // shares up to the latest exclusive one
+	for i, s := range shares {
+		earlier := sort.Search(i, func(j int) bool { return !shares[j].Granted.Before(s.Asked) })
+		if intact && s.limit == Exclusive {
+			earlier, throughExclusive = i, i+1
+		} else {
+			earlier = max(earlier, throughExclusive)
+		}
+		if rival := greatest[earlier]; s.Token <= rival.Token {
+			found = append(found, Violation{TokensGrow, s.Granted, fmt.Sprintf("%v after %v", s, rival)})
+		}
+		if greatest[i+1] = greatest[i]; s.Token > greatest[i].Token {
+			greatest[i+1] = s
+		}
+	}
+	return found
+}

@@ -1,0 +1,63 @@
+// Package job runs a command that must not outlive a lease.
+//
+// Three processes take part:
+//
+//	holdfast    holds the lock, and sends the guard each new deadline
+//	└ guard     starts the command, and ends it when the deadline comes
+//	  └ command
+//
+// Each has a process group of its own, so a signal that kills or stops
+// holdfast's group leaves the guard at work. The guard talks to nothing but
+// holdfast and takes silence as loss: a closed pipe ends the command at once,
+// and a deadline that was not moved ends it on time.
+package job
+
+import (
+	"os"
+	"syscall"
+	"time"
+)
+
+// GuardName is the guard's argv[0]. A program that calls [Run] must call
+// [Guard] when it is started under this name. It leaves out "holdfast" so that
+// killing holdfast by name spares the guard.
+const GuardName = "lease-guard"
+
+// Spec describes a command and the lease that it runs under.
+type Spec struct {
+	Path string
+	Args []string // with argv[0]
+	Env  []string
+
+	Deadline func() time.Time // when the command gets KILL
+	Grace    time.Duration    // how long before KILL it gets TERM
+	Renewed  <-chan struct{}  // Deadline has moved
+	Lost     <-chan struct{}  // closed to end the command early
+
+	Signals <-chan os.Signal // passed on to the command
+	// Suspending is called before Ctrl-Z stops this process, with the time
+	// left until the command gets TERM.
+	Suspending func(left time.Duration)
+}
+
+// Result says how a command ended.
+type Result struct {
+	StartErr syscall.Errno  // why it could not be executed, or 0
+	Code     int            // its exit code, unless Signal is set
+	Signal   syscall.Signal // the signal that ended it, or 0
+	Cut      bool           // the guard ended it, or found it too late to start
+	// Keyboard is set if the command had the terminal and died of a Ctrl-C
+	// that reached nobody else.
+	Keyboard bool
+}
+
+// IsTerminal reports whether f is a terminal. The ioctl that would tell needs
+// package unsafe, so any character device but the null device passes.
+func IsTerminal(f *os.File) bool {
+	info, err := f.Stat()
+	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return false
+	}
+	null, err := os.Stat(os.DevNull)
+	return err != nil || !os.SameFile(info, null)
+}

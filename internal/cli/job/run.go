@@ -1,0 +1,174 @@
+//go:build unix
+
+package job
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// Supported reports whether [Run] works on this system.
+const Supported = true
+
+// stopDelay is how long a stop signal that this process sends itself is given
+// to take effect. The kernel drops it if no shell could resume the process.
+const stopDelay = 100 * time.Millisecond
+
+// Run runs the command on this process's standard streams, and returns once it
+// and the processes that it left behind have ended. After an error some may
+// still be dying, so the lock must be left to run out.
+func Run(spec Spec) (Result, error) {
+	orders, guardIn, err := guardPipe(false)
+	if err != nil {
+		return Result{}, err
+	}
+	defer orders.Close()
+	reports, guardOut, err := guardPipe(true)
+	if err != nil {
+		return Result{}, err
+	}
+	defer reports.Close()
+
+	guard, err := startGuard(spec.Env, guardIn, guardOut)
+	if err != nil {
+		return Result{}, fmt.Errorf("starting the guard: %w", err)
+	}
+	s := &supervisor{Spec: spec, guard: guard, pipe: orders, orders: gob.NewEncoder(orders), tty: openTerminal()}
+	defer s.tty.close()
+	result, err := s.supervise(receive[report](gob.NewDecoder(reports)))
+	_, _ = guard.Wait() // its last report has said all there is to know
+	s.tty.reclaim(s.group)
+	return result, err
+}
+
+// guardPipe makes a pipe, of which this process reads or writes one end. The
+// guard inherits the other under its present number: moving it to 3 or 4 would
+// replace a file that the user opened for the command.
+func guardPipe(read bool) (ours *os.File, theirs int, err error) {
+	var fds [2]int
+	if err := syscall.Pipe(fds[:]); err != nil {
+		return nil, 0, os.NewSyscallError("pipe", err)
+	}
+	if !read {
+		fds[0], fds[1] = fds[1], fds[0]
+	}
+	syscall.CloseOnExec(fds[0])
+	return os.NewFile(uintptr(fds[0]), "pipe"), fds[1], nil
+}
+
+func startGuard(env []string, in, out int) (*os.Process, error) {
+	defer syscall.Close(in)
+	defer syscall.Close(out)
+	self, err := executable()
+	if err != nil {
+		return nil, err
+	}
+	return os.StartProcess(self, []string{GuardName, strconv.Itoa(in), strconv.Itoa(out)}, &os.ProcAttr{
+		Env:   env,
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Sys:   &syscall.SysProcAttr{Setpgid: true},
+	})
+}
+
+// supervisor is holdfast's side of a running job.
+type supervisor struct {
+	Spec
+	guard  *os.Process
+	pipe   *os.File
+	orders *gob.Encoder
+	tty    terminal
+	group  int
+
+	suspending bool             // a TSTP was passed on, and the command has yet to stop
+	resume     <-chan time.Time // fires once this process runs again after a stop
+}
+
+func (s *supervisor) supervise(reports <-chan report) (Result, error) {
+	others := make(chan os.Signal, 4)
+	signal.Notify(others, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH)
+	if s.tty.exists() {
+		signal.Notify(others, syscall.SIGTSTP)
+	}
+	defer signal.Stop(others)
+
+	// A failed write means that the guard is gone, which reports will show.
+	_ = s.orders.Encode(launch{
+		Path: s.Path, Args: s.Args, Grace: s.Grace,
+		Foreground: interactive() && s.tty.isOurs(),
+		Deadline:   newDeadline(s.Deadline()),
+	})
+	var interrupted, hadTerminal bool
+	for {
+		select {
+		case <-s.Renewed:
+			d := newDeadline(s.Deadline())
+			_ = s.orders.Encode(order{Deadline: &d})
+		case <-s.Lost:
+			s.Lost = nil
+			_ = s.pipe.Close()
+			_ = s.guard.Signal(syscall.SIGCONT) // in case someone stopped it
+		case sig := <-s.Signals:
+			interrupted = true
+			s.signal(sig)
+		case sig := <-others:
+			s.suspending = s.suspending || sig == syscall.SIGTSTP
+			s.signal(sig)
+		case <-s.resume:
+			if interactive() {
+				s.tty.lend(s.group)
+			}
+			s.signal(syscall.SIGCONT)
+		case r, ok := <-reports:
+			switch {
+			case !ok:
+				if s.group != 0 {
+					_ = syscall.Kill(-s.group, syscall.SIGKILL)
+				}
+				return Result{}, errors.New("the guard process died, so the command was killed")
+			case r.Event == started:
+				s.group = r.Group
+			case r.Event == stopped:
+				s.stopped(r.Signal)
+			case r.Event == exited:
+				hadTerminal = s.tty.reclaim(s.group)
+			case r.Event == finished:
+				r.Result.Keyboard = hadTerminal && !interrupted && r.Result.Signal == syscall.SIGINT
+				return r.Result, nil
+			}
+		}
+	}
+}
+
+// signal goes through the guard, which knows when the command has started.
+func (s *supervisor) signal(sig os.Signal) {
+	if sig, ok := sig.(syscall.Signal); ok {
+		_ = s.orders.Encode(order{Signal: sig})
+	}
+}
+
+// stopped does for the command's group what a shell does for a job, since the
+// shell knows only this process's group.
+func (s *supervisor) stopped(sig syscall.Signal) {
+	wantsTerminal := !s.suspending && (sig == syscall.SIGTTIN || sig == syscall.SIGTTOU)
+	switch {
+	case !s.tty.exists():
+		return
+	case sig == syscall.SIGSTOP && !s.suspending && s.tty.foreground() != s.group:
+		return // not from the keyboard: whoever stopped it will resume it
+	case wantsTerminal && s.tty.lend(s.group):
+		s.signal(syscall.SIGCONT)
+		return
+	case !wantsTerminal:
+		s.Suspending(until(s.Deadline()) - s.Grace)
+	}
+	s.suspending = false
+	// TTIN stops a job as TSTP does, which Go cannot stop catching.
+	_ = syscall.Kill(0, syscall.SIGTTIN)
+	s.resume = time.After(stopDelay)
+}

@@ -1,0 +1,75 @@
+package job
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+)
+
+// executable names this program even after an upgrade has replaced its file.
+func executable() (string, error) { return "/proc/self/exe", nil }
+
+// adopt makes this process the parent of the command's orphans, so that it can
+// find and reap them, and has the kernel kill the command if this process dies.
+func adopt(command *syscall.SysProcAttr) {
+	const setChildSubreaper = 36
+	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, setChildSubreaper, 1, 0)
+	command.Pdeathsig = syscall.SIGKILL
+}
+
+// process is the start of /proc/PID/stat.
+type process struct{ parent, group, session, foreground int }
+
+func readProcess(pid string) (process, error) {
+	stat, err := os.ReadFile("/proc/" + pid + "/stat")
+	if err != nil {
+		return process{}, err
+	}
+	var (
+		p     process
+		state string
+		tty   int
+	)
+	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+	_, err = fmt.Sscan(string(afterName), &state, &p.parent, &p.group, &p.session, &tty, &p.foreground)
+	return p, err
+}
+
+func foregroundGroup() int {
+	self, _ := readProcess("self")
+	return self.foreground
+}
+
+// strayGroups returns the groups, other than main, that this process's
+// descendants have made, as timeout and interactive shells do. A descendant in
+// another session is a daemon, and no longer part of the command.
+func strayGroups(main int) []int {
+	self, _ := readProcess("self")
+	entries, _ := os.ReadDir("/proc")
+	children := map[int][]int{}
+	processes := map[int]process{}
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if p, err := readProcess(entry.Name()); err == nil && p.session == self.session {
+			processes[pid] = p
+			children[p.parent] = append(children[p.parent], pid)
+		}
+	}
+	var groups []int
+	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
+		pid := queue[0]
+		queue = append(queue, children[pid]...)
+		// A group led from outside the command is somebody else's to end.
+		group := processes[pid].group
+		if _, led := processes[group]; group != main && (group == pid || !led) && !slices.Contains(groups, group) {
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}

@@ -1,0 +1,25 @@
+//go:build unix && !linux
+
+package job
+
+import (
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+func executable() (string, error) { return os.Executable() }
+
+// adopt does nothing: here init reaps the command's orphans.
+func adopt(*syscall.SysProcAttr) {}
+
+func foregroundGroup() int {
+	out, _ := exec.Command("/bin/ps", "-o", "tpgid=", "-p", strconv.Itoa(os.Getpid())).Output()
+	group, _ := strconv.Atoi(strings.TrimSpace(string(out)))
+	return group
+}
+
+// strayGroups finds none: without adoption, descendants cannot be traced.
+func strayGroups(int) []int { return nil }

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/holdfast/holdfast/lock"
+)
+
+// defaultLease is holdfast's, and is given to every peer.
+const defaultLease = 30 * time.Second
+
+// A contender is a library with one choice of settings.
+type contender struct {
+	name     string
+	baseline bool
+	dial     func(addr string, lease time.Duration) (client, error)
+}
+
+// A client is what one process would have of a library.
+type client struct {
+	mutex func(name string) mutex
+	close func()
+	stats func() lock.Stats // holdfast only
+}
+
+// A mutex takes one name, waiting until ctx ends, and serves one goroutine.
+// The holds are all pointer-shaped, so no adapter allocates.
+type mutex func(ctx context.Context) (held, error)
+
+type held interface{ Unlock() error }
+
+// An extender is a hold whose library leaves renewal to the user.
+type extender interface {
+	extend(ctx context.Context, lease time.Duration) error
+}
+
+// asBaseline returns c as the contender that others are compared with.
+func (c contender) asBaseline() contender {
+	c.baseline = true
+	return c
+}
+
+func holdfast(name string, config lock.Config, options ...lock.Option) contender {
+	return contender{name: name, dial: func(addr string, lease time.Duration) (client, error) {
+		c, err := config.Dial(context.Background(), addr)
+		if err != nil {
+			return client{}, err
+		}
+		options := append([]lock.Option{lock.Lease(lease)}, options...)
+		return client{
+			mutex: func(name string) mutex {
+				m := c.Mutex(name, options...)
+				return func(ctx context.Context) (held, error) { return m.Lock(ctx) }
+			},
+			close: func() { c.Close() },
+			stats: c.Stats,
+		}, nil
+	}}
+}
+
+// The settings of go-redis's AutoPipeline that did best with one goroutine,
+// and with many.
+var (
+	fullDuplex = &redis.AutoPipelineOptions{FullDuplex: true}
+	batched    = &redis.AutoPipelineOptions{MaxBatchSize: 64, MaxConcurrentBatches: 4, Unordered: true}
+)
+
+// goRedis returns a go-redis client, behind AutoPipeline unless that is nil.
+func goRedis(addr string, pipeline *redis.AutoPipelineOptions) (redis.UniversalClient, func(), error) {
+	c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: manyGoroutines})
+	closeAll := func() { c.Close() }
+	if pipeline == nil {
+		return c, closeAll, nil
+	}
+	pipelined, err := c.AutoPipelineWithOptions(pipeline)
+	return pipelined, closeAll, err
+}
+
+func redsyncPeer(name string, pipeline *redis.AutoPipelineOptions, options ...redsync.Option) contender {
+	return contender{name: name, baseline: true, dial: func(addr string, lease time.Duration) (client, error) {
+		c, closeAll, err := goRedis(addr, pipeline)
+		if err != nil {
+			return client{}, err
+		}
+		locks := redsync.New(goredis.NewPool(c))
+		options := append([]redsync.Option{redsync.WithExpiry(lease), redsync.WithTries(math.MaxInt)}, options...)
+		return client{close: closeAll, mutex: func(name string) mutex {
+			m := locks.NewMutex(name, options...)
+			return func(ctx context.Context) (held, error) { return redsyncHeld{m}, m.LockContext(ctx) }
+		}}, nil
+	}}
+}
+
+type redsyncHeld struct{ m *redsync.Mutex }
+
+func (h redsyncHeld) Unlock() error {
+	ok, err := h.m.Unlock()
+	if err == nil && !ok {
+		return errors.New("the lock was no longer held")
+	}
+	return err
+}
+
+func (h redsyncHeld) extend(ctx context.Context, _ time.Duration) error {
+	_, err := h.m.ExtendContext(ctx)
+	return err
+}
+
+// redislockPeer needs a retry interval, since by default redislock does not wait.
+func redislockPeer(name string, pipeline *redis.AutoPipelineOptions, retry time.Duration) contender {
+	return contender{name: name, baseline: true, dial: func(addr string, lease time.Duration) (client, error) {
+		c, closeAll, err := goRedis(addr, pipeline)
+		if err != nil {
+			return client{}, err
+		}
+		locks := redislock.New(c)
+		options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
+		return client{close: closeAll, mutex: func(name string) mutex {
+			return func(ctx context.Context) (held, error) {
+				l, err := locks.Obtain(ctx, name, lease, options)
+				return redislockHeld{l}, err
+			}
+		}}, nil
+	}}
+}
+
+type redislockHeld struct{ l *redislock.Lock }
+
+func (h redislockHeld) Unlock() error { return h.l.Release(context.Background()) }
+
+func (h redislockHeld) extend(ctx context.Context, lease time.Duration) error {
+	return h.l.Refresh(ctx, lease, nil)
+}
+
+// rueidisPeer takes one key a lock, as the others do, where the default is three.
+func rueidisPeer(name string, noLoop bool, flushDelay time.Duration) contender {
+	return contender{name: name, baseline: true, dial: func(addr string, lease time.Duration) (client, error) {
+		locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
+			ClientOption:   rueidis.ClientOption{InitAddress: []string{addr}, MaxFlushDelay: flushDelay},
+			KeyMajority:    1,
+			KeyValidity:    lease,
+			ExtendInterval: lease / 3,
+			TryNextAfter:   5 * time.Second, // the default of 20 ms times out under load
+			NoLoopTracking: noLoop,
+		})
+		if err != nil {
+			return client{}, err
+		}
+		return client{close: locks.Close, mutex: func(name string) mutex {
+			return func(ctx context.Context) (held, error) {
+				_, cancel, err := locks.WithContext(ctx, name)
+				return rueidisHeld(cancel), err
+			}
+		}}, nil
+	}}
+}
+
+type rueidisHeld context.CancelFunc
+
+func (cancel rueidisHeld) Unlock() error {
+	cancel()
+	return nil
+}

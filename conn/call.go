@@ -1,0 +1,148 @@
+package conn
+
+import (
+	"context"
+	"crypto/sha1"
+	"encoding/hex"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/holdfast/holdfast/resp"
+)
+
+// Script is a Lua script that can serve many calls in one run.
+//
+// KEYS holds each call's keys in turn. ARGV[1] is "single" or "cluster", and
+// each call's arguments follow. The script returns an array with one element
+// for each call, and makes a call's failure that element, so that it fails
+// alone.
+type Script struct{ source, sha string }
+
+// NewScript prepares source to be run by its digest.
+func NewScript(source string) *Script {
+	sum := sha1.Sum([]byte(source))
+	return &Script{source, hex.EncodeToString(sum[:])}
+}
+
+// Lane is a class of traffic. Each has connections of its own, so that one
+// never queues behind another.
+type Lane uint8
+
+// The lanes.
+const (
+	Work    Lane = iota // anything not below
+	Grant               // writes that replicas must confirm; Work where there are none
+	Renewal             // as Grant, kept clear of callers' load
+	Retry               // as Renewal, never on a connection that may have gone dark while idle
+	Watch               // reads, after which a change to the key is told to [Config.Changed]
+	lanes
+)
+
+// Receiver takes the outcome of a call that nobody waits for.
+type Receiver interface {
+	// Receive must not block, and must not keep the call.
+	Receive(*Call)
+}
+
+// Call is one request: a command, or one part of a script's run. From the time
+// it is started until it ends, only Wait may be used.
+type Call struct {
+	Reply resp.Value // valid if Err is nil or is ErrUnconfirmed
+	Err   error
+	Sent  time.Time // just before it was written; zero if it never was
+
+	script       *Script // nil for a command
+	lane         Lane
+	key          string // decides the node
+	keys, args   []byte // encoded
+	nkeys, nargs int
+
+	replicas int  // how many must confirm it, by the view that chose its node
+	hops     int  // redirects followed
+	asking   bool // the last of them was ASK
+	alone    bool // not to share a script's run
+	bySource bool // the server lacks the script
+
+	receiver Receiver
+	done     chan struct{}
+}
+
+var calls = sync.Pool{New: func() any { return &Call{done: make(chan struct{}, 1)} }}
+
+// NewCall returns a call of script whose first key is key.
+func NewCall(lane Lane, script *Script, key string) *Call {
+	c := calls.Get().(*Call)
+	c.lane, c.script, c.key = lane, script, key
+	c.Key(key)
+	return c
+}
+
+// NewCommand returns a call of a plain command, for the node that has key.
+func NewCommand(lane Lane, key string, args ...string) *Call {
+	c := calls.Get().(*Call)
+	c.lane, c.key = lane, key
+	for _, arg := range args {
+		c.Arg(arg)
+	}
+	return c
+}
+
+// Key adds a key, made of parts joined together.
+func (c *Call) Key(parts ...string) {
+	c.keys = resp.AppendBulk(c.keys, parts...)
+	c.nkeys++
+}
+
+// Keys returns the number of keys so far.
+func (c *Call) Keys() int { return c.nkeys }
+
+// Arg adds an argument, made of parts joined together.
+func (c *Call) Arg(parts ...string) {
+	c.args = resp.AppendBulk(c.args, parts...)
+	c.nargs++
+}
+
+// Int adds a number as an argument.
+func (c *Call) Int(n int64) {
+	var digits [20]byte
+	c.Arg(string(strconv.AppendInt(digits[:0], n, 10)))
+}
+
+// Wait reports whether the call ended before ctx did. If it did not, it is
+// still under way, and Wait may be called again.
+func (c *Call) Wait(ctx context.Context) bool {
+	if ctx.Done() == nil || len(c.done) > 0 {
+		<-c.done
+		return true
+	}
+	select {
+	case <-c.done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Free lets a call be used again, once Wait has reported its end. A call that
+// is not freed is merely garbage.
+func (c *Call) Free() {
+	*c = Call{keys: c.keys[:0], args: c.args[:0], done: c.done}
+	calls.Put(c)
+}
+
+func (c *Call) end(reply resp.Value, err error) {
+	c.Reply, c.Err = reply, err
+	if c.receiver == nil {
+		c.done <- struct{}{}
+		return
+	}
+	c.receiver.Receive(c)
+	c.Free()
+}
+
+func failAll(calls []*Call, err error) {
+	for _, c := range calls {
+		c.end(resp.Value{}, err)
+	}
+}

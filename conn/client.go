@@ -1,0 +1,202 @@
+// Package conn reaches Redis: one server, a primary behind sentinels, or a
+// cluster. It knows no locks; programs use it through package lock.
+//
+// Concurrent calls share connections, writes and script runs. A reply reaches
+// only the call that asked for it, since a connection is dropped at its first
+// error. Every call ends within about two timeouts. A call is sent again only
+// if the server said that it did not run; other retries are the caller's.
+// Calls are not kept in order, unless they are started together.
+//
+// A [Client] is safe for concurrent use.
+package conn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"runtime/pprof"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast/holdfast/resp"
+)
+
+// DefaultTimeout is the default of [Config.Timeout].
+const DefaultTimeout = 3 * time.Second
+
+// Config holds a client's settings. The zero value is ready to use.
+type Config struct {
+	// Timeout bounds a dial, and one exchange with the server.
+	Timeout time.Duration
+	// Replicas is how many replicas must confirm a write: as many as the
+	// primary has if it is 0, and none if it is negative.
+	Replicas int
+	// Credentials and SentinelCredentials are asked for each new connection,
+	// in place of the URL's login.
+	Credentials, SentinelCredentials func(context.Context) (user, password string, err error)
+	// Dialer opens connections. TLS is added on top of them.
+	Dialer func(ctx context.Context, network, addr string) (net.Conn, error)
+	// TLS turns TLS on, whatever the URL's scheme.
+	TLS *TLSConfig
+	// Lazy lets Dial succeed while the server is away.
+	Lazy bool
+
+	// Warn hears, once each, of conditions that weaken a lock.
+	Warn func(msg string, err error)
+	// Disrupted hears that the connections for some keys broke, or that those
+	// keys moved to another primary. It must not block.
+	Disrupted func(affected func(key string) bool)
+	// Changed hears that a key read on the Watch lane may have changed since.
+	// The empty key stands for all of them. It must not block.
+	Changed func(key string)
+}
+
+// Client is a pool of connections to one deployment.
+type Client struct {
+	config Config
+	target Target
+
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
+	goroutines sync.WaitGroup
+
+	view    atomic.Pointer[view] // never nil
+	refresh chan struct{}        // asks for an early survey
+	mixKeys atomic.Bool          // one script run may take unrelated keys
+	noWait  atomic.Bool          // WAIT is denied
+	warned  sync.Map             // of messages
+
+	mu     sync.Mutex // guards the maps, and each node's subscriber
+	nodes  map[string]*node
+	topics map[string]*topic
+}
+
+// Dial connects to the deployment at url and learns its layout.
+func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
+	target, err := ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if target.TLS && config.TLS == nil {
+		config.TLS = &TLSConfig{}
+	}
+	switch {
+	case config.TLS != nil && !haveTLS:
+		return nil, errors.New("TLS was asked for, but this program was built with the tag holdfast_notls")
+	case config.Timeout < 0:
+		return nil, errors.New("the timeout is negative")
+	}
+	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
+	if config.Dialer == nil {
+		config.Dialer = new(net.Dialer).DialContext // has TCP keepalive on
+	}
+	c := &Client{
+		config:  config,
+		target:  target,
+		refresh: make(chan struct{}, 1),
+		nodes:   map[string]*node{},
+		topics:  map[string]*topic{},
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.view.Store(&view{})
+
+	first := make(chan error, 1)
+	c.spawn("topology", func() { c.follow(first) })
+	var patience <-chan time.Time
+	if config.Lazy {
+		patience = time.After(config.Timeout / 10)
+	}
+	select {
+	case err = <-first:
+	case <-patience:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if away := Transient(err) && Code(err) == ""; err != nil && (!config.Lazy || !away) {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Close drops every connection, and waits for the goroutines that read them.
+// Calls still under way end with an error.
+func (c *Client) Close() {
+	c.mu.Lock() // so that no node or subscriber starts after this
+	c.cancel()
+	c.mu.Unlock()
+	c.goroutines.Wait()
+}
+
+// Start sends calls, which have one key and lane, together and in order. Learn
+// each outcome by [Call.Wait].
+//
+// On an idle connection Start does the exchange itself, which saves two
+// goroutine switches, so it may block until the reply comes or ctx ends.
+func (c *Client) Start(ctx context.Context, calls ...*Call) {
+	if l := c.route(calls); l != nil && !l.flyNow(ctx, calls) {
+		l.push(calls...)
+	}
+}
+
+// Send sends a call and gives its outcome to r. It never blocks.
+func (c *Client) Send(call *Call, r Receiver) {
+	call.receiver = r
+	if l := c.route([]*Call{call}); l != nil {
+		l.push(call)
+	}
+}
+
+// route returns the lane for calls, or fails them and returns nil.
+func (c *Client) route(calls []*Call) *lane {
+	p, err := c.view.Load().owner(calls[0].key)
+	if err != nil {
+		c.resurvey()
+		failAll(calls, err)
+		return nil
+	}
+	return p.lane(calls)
+}
+
+// Command runs one command on the primary at addr. An error reply is its error.
+func (c *Client) Command(ctx context.Context, addr string, args ...string) (resp.Value, error) {
+	p := c.view.Load().primaryAt(addr)
+	if p == nil {
+		return resp.Value{}, errors.New("no primary at " + addr)
+	}
+	return p.node.command(ctx, args...)
+}
+
+// spawn runs f in a goroutine that Close waits for, and that profiles show by
+// its role.
+func (c *Client) spawn(role string, f func()) {
+	c.goroutines.Go(func() {
+		pprof.Do(c.ctx, pprof.Labels("holdfast", role), func(context.Context) { f() })
+	})
+}
+
+func (c *Client) warnOnce(msg string, err error) {
+	if _, again := c.warned.LoadOrStore(msg, true); !again && c.config.Warn != nil {
+		c.config.Warn(msg, err)
+	}
+}
+
+// signal wakes the reader of a channel that has room for one.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// sleep waits for d, and reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

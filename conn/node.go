@@ -1,0 +1,98 @@
+package conn
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast/holdfast/resp"
+)
+
+// idlePing is how often idle connections are tested. Hosted servers drop
+// those that stay silent for minutes.
+const idlePing = 30 * time.Second
+
+// node is one server, with the connections to it.
+type node struct {
+	client   *Client
+	addr     string
+	sentinel bool
+
+	ctx    context.Context // its end closes every connection
+	retire context.CancelFunc
+
+	lanes      [lanes]lane
+	subscriber subscriber
+
+	era  atomic.Int64 // connections from an earlier era are not used again
+	well atomic.Bool  // it has served a key since it last failed
+}
+
+// node returns the node at addr, which it adds if need be.
+func (c *Client) node(addr string, sentinel bool) *node {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := c.nodes[addr]; n != nil {
+		return n
+	}
+	n := &node{client: c, addr: addr, sentinel: sentinel}
+	n.ctx, n.retire = context.WithCancel(c.ctx)
+	for i := range n.lanes {
+		n.lanes[i].init(n, Lane(i))
+	}
+	n.subscriber.node = n
+	if c.ctx.Err() == nil {
+		c.nodes[addr] = n
+		c.spawn("keepalive", n.keepAlive)
+	}
+	return n
+}
+
+func (n *node) command(ctx context.Context, args ...string) (resp.Value, error) {
+	call := NewCommand(Work, "", args...)
+	n.lanes[Work].push(call)
+	if !call.Wait(ctx) {
+		return resp.Value{}, context.Cause(ctx)
+	}
+	defer call.Free()
+	return call.Reply, call.Err
+}
+
+// broke is told that w failed. What broke one connection has usually broken
+// all, and the others may not know it, so none is trusted again.
+func (n *node) broke(w *wire) {
+	if n.ctx.Err() != nil || !n.era.CompareAndSwap(w.era, w.era+1) {
+		return
+	}
+	c := n.client
+	c.resurvey()
+	// A server that stays away disrupts once, or retries could not back off.
+	if !n.well.Swap(false) {
+		return
+	}
+	n.subscriber.reconnect()
+	c.disrupt(func(key string) bool { return c.view.Load().nodeOf(key) == n })
+}
+
+func (c *Client) disrupt(affected func(key string) bool) {
+	if c.config.Disrupted != nil {
+		c.config.Disrupted(affected)
+	}
+}
+
+// noAnswer explains why a call to n got no reply.
+func (n *node) noAnswer(err error) error {
+	if n.client.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return fmt.Errorf("%w at %s: %w", ErrNoAnswer, n.addr, err)
+}
+
+func (n *node) keepAlive() {
+	for sleep(n.ctx, idlePing) {
+		for i := range n.lanes {
+			n.lanes[i].pingIdle()
+		}
+	}
+}

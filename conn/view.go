@@ -1,0 +1,133 @@
+package conn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Mode is the kind of a deployment.
+type Mode uint8
+
+// The modes. A lazy client's is zero until its server has answered.
+const (
+	Single Mode = iota + 1
+	Sentinel
+	Cluster
+)
+
+func (m Mode) String() string {
+	return [...]string{"unknown", "single", "sentinel", "cluster"}[m]
+}
+
+// Primary is a server that takes writes.
+type Primary struct {
+	Addr     string
+	ID       string // the same by whatever address the server is reached
+	Replicas int    // how many must confirm a write
+}
+
+// view is one snapshot of the deployment. It never changes, so a call takes
+// its node and that node's replica count from the same moment.
+type view struct {
+	mode      Mode
+	primaries []*primary
+	slots     []*primary // in a cluster, each slot's owner
+	voters    []string   // whom to ask for the next view
+	err       error      // why there are no primaries yet
+}
+
+type primary struct {
+	claim
+	node *node
+}
+
+// Mode returns the kind of the deployment.
+func (c *Client) Mode() Mode { return c.view.Load().mode }
+
+// Primaries returns the primaries as last seen, by address.
+func (c *Client) Primaries() []Primary {
+	var all []Primary
+	for _, p := range c.view.Load().primaries {
+		all = append(all, p.describe())
+	}
+	slices.SortFunc(all, func(a, b Primary) int { return cmp.Compare(a.Addr, b.Addr) })
+	return all
+}
+
+// Owner returns the primary that has key. If that is unknown, it returns the
+// URL's first address.
+func (c *Client) Owner(key string) Primary {
+	p, err := c.view.Load().owner(key)
+	if err != nil {
+		return Primary{Addr: c.target.Addrs[0], ID: c.target.Addrs[0]}
+	}
+	return p.describe()
+}
+
+func (p *primary) describe() Primary {
+	return Primary{Addr: p.addr, ID: cmp.Or(p.id, p.addr), Replicas: p.mustConfirm()}
+}
+
+func (p *primary) mustConfirm() int {
+	switch c := p.node.client; {
+	case c.config.Replicas != 0:
+		return max(0, c.config.Replicas)
+	case c.noWait.Load():
+		return 0
+	}
+	return p.replicas
+}
+
+// lane returns the lane to p for calls, and marks those that must be confirmed.
+func (p *primary) lane(calls []*Call) *lane {
+	kind, replicas := calls[0].lane, p.mustConfirm()
+	for _, call := range calls {
+		if call.replicas = 0; call.lane != Work && call.lane != Watch {
+			call.replicas = replicas
+		}
+	}
+	if kind == Grant && replicas == 0 {
+		kind = Work
+	}
+	return &p.node.lanes[kind]
+}
+
+func (v *view) owner(key string) (*primary, error) {
+	switch {
+	case len(v.primaries) == 0:
+		return nil, fmt.Errorf("%w: %w", ErrNoAnswer, cmp.Or(v.err, errors.New("still connecting")))
+	case v.slots == nil:
+		return v.primaries[0], nil
+	}
+	if p := v.slots[slotOf(key)]; p != nil {
+		return p, nil
+	}
+	return nil, fmt.Errorf("%w: no node serves slot %d", ErrNoAnswer, slotOf(key))
+}
+
+func (v *view) nodeOf(key string) *node {
+	if p, err := v.owner(key); err == nil {
+		return p.node
+	}
+	return nil
+}
+
+func (v *view) primaryAt(addr string) *primary {
+	for _, p := range v.primaries {
+		if p.addr == addr {
+			return p
+		}
+	}
+	return nil
+}
+
+// routesLike reports whether both views send every key to the same node.
+func (v *view) routesLike(other *view) bool {
+	same := func(a, b *primary) bool { return a == b || a != nil && b != nil && a.node == b.node }
+	if v.slots == nil {
+		return slices.EqualFunc(v.primaries, other.primaries, same)
+	}
+	return slices.EqualFunc(v.slots, other.slots, same)
+}

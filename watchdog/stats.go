@@ -1,0 +1,64 @@
+package watchdog
+
+import "time"
+
+// Stats is a snapshot of a watchdog's counters.
+type Stats struct {
+	Acquired, Renewed, Retried, Released uint64 // events of each kind
+
+	Lost          map[Cause]uint64
+	Leases        map[State]int // active ones, so Dead is left out
+	DroppedEvents uint64        // that a slow listener missed
+	RenewalTime   Histogram     // from sending to confirmation
+	HoldTime      Histogram     // from grant to Unlock
+}
+
+// Histogram counts durations by size.
+type Histogram struct {
+	Count uint64
+	Sum   time.Duration
+	// Buckets[i] counts those above Bound(i-1), up to Bound(i).
+	Buckets [12]uint64
+}
+
+// Bound returns the upper bound of bucket i: 250 µs, 1 ms, 4 ms, and so on.
+func (Histogram) Bound(i int) time.Duration { return 250 * time.Microsecond << (2 * i) }
+
+// Observe counts d. It is not safe for concurrent use.
+func (h *Histogram) Observe(d time.Duration) {
+	h.Count++
+	h.Sum += d
+	for i := range h.Buckets {
+		if d <= h.Bound(i) {
+			h.Buckets[i]++
+			return
+		}
+	}
+}
+
+type counters struct {
+	events                [eventKinds]uint64
+	lost                  [causes]uint64
+	leases                [Dead + 1]int
+	dropped               uint64
+	renewalTime, holdTime Histogram
+}
+
+// Stats returns the counters as they stand.
+func (d *Watchdog) Stats() Stats {
+	d.mu.Lock()
+	c := d.stats
+	d.mu.Unlock()
+	s := Stats{
+		Acquired: c.events[Acquired], Renewed: c.events[Renewed], Retried: c.events[Retried], Released: c.events[Released],
+		Lost: map[Cause]uint64{}, Leases: map[State]int{},
+		DroppedEvents: c.dropped, RenewalTime: c.renewalTime, HoldTime: c.holdTime,
+	}
+	for cause := range causes {
+		s.Lost[cause] = c.lost[cause]
+	}
+	for state := range Dead {
+		s.Leases[state] = c.leases[state]
+	}
+	return s
+}

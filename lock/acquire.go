@@ -1,0 +1,235 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/resp"
+	"github.com/holdfast/holdfast/watchdog"
+)
+
+// errOverdue means that the wait ran out with no answer to go by.
+var errOverdue = errors.New("overdue")
+
+// waiter is one call of Lock, while it is in a queue.
+type waiter struct {
+	hold  *hold
+	outer *hold // that a reader is nested in, if any
+	waits bool  // it is not a TryLock
+
+	queue         *queue
+	before, after *waiter
+	wake          chan struct{} // nil until it first sleeps
+	since         int           // the queue's refusals that came before its time
+
+	call     *conn.Call // its acquire, while that is out
+	asking   bool       // it has a call out, or is about to leave
+	handed   bool       // that call went with a release
+	leftover bool       // Redis may have something of its, to be removed
+	err      error      // why it must leave
+
+	founded queue // the queue, if it was the first to come
+}
+
+// acquire asks Redis for h, and starts its lease.
+func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) error {
+	err := h.contend(ctx, wait, outer)
+	if errors.Is(err, errOverdue) {
+		// Only Redis can say that the lock is busy. A release may have been
+		// sent for h's field, so this is a new one.
+		err = h.contend(ctx, 0, outer)
+	}
+	return err
+}
+
+// contend waits in the lock's queue, and asks Redis whenever it is at the head
+// and there is reason to.
+func (h *hold) contend(ctx context.Context, wait time.Duration, outer *hold) (err error) {
+	c, began := h.mutex.client, time.Now()
+	w := &waiter{hold: h, outer: outer, waits: wait > 0}
+	if err := w.join(); err != nil {
+		return err
+	}
+	defer func() { w.leave(ctx, began, err == nil) }()
+
+	var overdue <-chan time.Time
+	for {
+		call, unsent, err := w.turn()
+		if err != nil {
+			return err
+		}
+		if call != nil {
+			if unsent {
+				c.conn.Start(ctx, call)
+			}
+			if !call.Wait(ctx) {
+				return ended(ctx)
+			}
+			if done, err := w.judge(call); done {
+				return err
+			}
+			continue
+		}
+
+		if overdue == nil && w.waits && wait != forever {
+			overdue = time.After(wait - time.Since(began))
+		}
+		select {
+		case <-w.wake:
+			if ctx.Err() != nil {
+				return ended(ctx)
+			}
+		case <-ctx.Done():
+			return ended(ctx)
+		case <-overdue:
+			return w.verdict()
+		}
+	}
+}
+
+// turn returns the call that w is to wait for, or nil if it is to sleep.
+func (w *waiter) turn() (call *conn.Call, unsent bool, err error) {
+	q, c := w.queue, w.queue.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case w.call != nil:
+		return w.call, false, nil
+	case w.err != nil:
+		return nil, false, w.err
+	case q.first == w && q.due:
+		return w.askLocked(false), true, nil
+	case w.wake == nil:
+		w.wake = make(chan struct{}, 1)
+	}
+	return nil, false, nil
+}
+
+func (w *waiter) askLocked(handed bool) *conn.Call {
+	w.queue.due = false // a message from now on may be news
+	w.call, w.asking, w.handed = w.acquireRequest(), true, handed
+	return w.call
+}
+
+// judge acts on the outcome of w's acquire, and reports whether w is done. Only
+// here is a lock granted.
+func (w *waiter) judge(call *conn.Call) (done bool, err error) {
+	h, q, c := w.hold, w.queue, w.queue.client
+	reply, sent, err := call.Reply, call.Sent, call.Err
+	busy := isBusy(reply)
+	if err == nil && !busy {
+		if err = h.grant(reply, sent); err == nil {
+			return true, nil
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w.leftover = w.leftover || w.leaves(call)
+	w.call = nil
+	call.Free()
+	switch {
+	case busy && !w.waits:
+		return true, ErrBusy
+	case busy:
+		q.refusedLocked(h, time.Duration(min(-reply.Int, millis(poll)))*time.Millisecond)
+	case conn.Transient(err) || errors.Is(err, watchdog.ErrStale):
+		q.failedLocked(err, sent, w.waits)
+	default:
+		return true, err
+	}
+	w.asking = false
+	return false, nil
+}
+
+func isBusy(reply resp.Value) bool { return reply.Kind == resp.Integer && reply.Int < 0 }
+
+// leaves reports whether an acquire that granted nothing may have left
+// something in Redis. Unknown is not no.
+func (w *waiter) leaves(call *conn.Call) bool {
+	if isBusy(call.Reply) {
+		return w.waits && w.hold.mutex.kind.tracks
+	}
+	return !call.Sent.IsZero()
+}
+
+// grant starts h's lease, if reply is a grant.
+func (h *hold) grant(reply resp.Value, sent time.Time) (err error) {
+	if h.mutex.fenced {
+		h.token, err = strconv.ParseInt(reply.Str, 10, 64)
+	} else if reply.Kind != resp.Integer || reply.Int != 0 {
+		err = errReply
+	}
+	if err != nil {
+		return errReply
+	}
+	return h.mutex.client.dog.Start(&h.lease, h, sent)
+}
+
+// verdict is w's error when its wait has run out.
+func (w *waiter) verdict() error {
+	q, c := w.queue, w.queue.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case q.busy:
+		return ErrBusy
+	case q.err != nil && w.told():
+		return q.err
+	}
+	return errOverdue
+}
+
+// told reports whether Redis has said busy to w, or to the head on its behalf.
+func (w *waiter) told() bool { return w.queue.refusals > w.since }
+
+// leave takes w out of its queue. Unless it was granted the lock, what it may
+// have left in Redis is removed.
+func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
+	h, c := w.hold, w.queue.client
+	c.mu.Lock()
+	w.queue.removeLocked(w, granted)
+	undo := !granted && (w.leftover || w.call != nil)
+	if granted {
+		c.holds++
+		c.waitTime.Observe(time.Since(began))
+		w.call.Free()
+		w.hold, w.outer, w.call = nil, nil, nil // the queue may keep w in memory
+	} else if undo {
+		c.releases++
+		w.hold = &hold{mutex: h.mutex, serial: h.serial} // h may try again, as another
+	}
+	c.attempts--
+	c.changed.Broadcast()
+	c.mu.Unlock()
+	if undo {
+		c.briefly(ctx, w.undo)
+	}
+}
+
+// undo waits for an acquire that is still out, since a release could overtake it.
+func (w *waiter) undo() {
+	if w.call != nil && w.call.Wait(context.Background()) && !w.leftover && !w.leaves(w.call) {
+		w.queue.client.endRelease()
+		return
+	}
+	w.hold.releaseLater(time.Time{})
+}
+
+// nudge makes w look at its turn again. The channel is set before w sleeps, and
+// a waiter that has none will look anyway.
+func (w *waiter) nudge() {
+	w.queue.client.mu.Lock()
+	defer w.queue.client.mu.Unlock()
+	w.nudgeLocked()
+}
+
+func (w *waiter) nudgeLocked() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,185 @@
+package lock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+)
+
+// group is a lock made of other locks.
+type group struct {
+	members []*Mutex
+	quorum  bool
+}
+
+// All returns a lock that takes every member or none. The members may be of any
+// kind, on any clients, and in any order; one that is repeated counts once. If
+// one is lost, the whole hold is. Each keeps its own options, and the shortest
+// [MaxWait] bounds the whole wait.
+func All(members ...*Mutex) *Mutex {
+	g := &group{}
+	var err error
+	for _, m := range members {
+		parts := []*Mutex{m}
+		if m.group != nil && !m.group.quorum && m.err == nil {
+			parts = m.group.members
+		}
+		for _, part := range parts {
+			i := slices.IndexFunc(g.members, func(o *Mutex) bool {
+				return o.client == part.client && o.group == part.group && o.terms.Name == part.terms.Name
+			})
+			if err = cmp.Or(err, part.err); i < 0 {
+				g.members = append(g.members, part)
+			} else if g.members[i].kind != part.kind {
+				err = part.explain(fmt.Errorf("%w: All has this name as two kinds of lock", ErrDeadlock))
+			}
+		}
+	}
+	// Callers that take names in one order cannot wait for each other in a ring.
+	slices.SortStableFunc(g.members, func(a, b *Mutex) int { return cmp.Compare(a.terms.Name, b.terms.Name) })
+	return g.mutex(err)
+}
+
+// Quorum returns a lock that asks all its members at once, and stands while
+// most of them do. Each must be on an independent server, and none may be a
+// semaphore or a set. It has no fencing token, and its waiters poll.
+func Quorum(members ...*Mutex) *Mutex {
+	var err error
+	for _, m := range members {
+		if err = cmp.Or(err, m.err); m.group != nil || m.kind == semaphoreKind {
+			err = m.explain(errors.New("a semaphore or a set cannot be a member of a Quorum"))
+		}
+	}
+	return (&group{members: slices.Clone(members), quorum: true}).mutex(err)
+}
+
+func (g *group) mutex(err error) *Mutex {
+	m := &Mutex{group: g, err: err}
+	if len(g.members) == 0 {
+		m.err = errors.New("holdfast: a set of locks needs a member")
+		return m
+	}
+	m.client, m.terms.Name, m.wait = g.members[0].client, g.members[0].terms.Name, forever
+	for _, member := range g.members {
+		m.wait = min(m.wait, member.wait)
+	}
+	return m
+}
+
+// need is how many members make a hold.
+func (g *group) need() int {
+	if g.quorum {
+		return len(g.members)/2 + 1
+	}
+	return len(g.members)
+}
+
+// lockGroup tries in rounds, and holds nothing between them.
+func (m *Mutex) lockGroup(ctx context.Context, wait time.Duration) (*Held, error) {
+	g, began, told := m.group, time.Now(), false
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		s := newSet(ctx, g.need(), m.client.grace())
+		var err error
+		if g.quorum {
+			err = m.vote(ctx, s)
+		} else {
+			err = g.collect(ctx, s, func() time.Duration { return max(0, wait-time.Since(began)) })
+		}
+		again := errors.Is(err, ErrBusy) || told && err != nil && conn.Transient(err)
+		if err == nil {
+			if err = s.complete(); err == nil {
+				return &s.held, nil
+			}
+			again = errors.Is(err, ErrLost) // one was lost while the others came
+		}
+		m.client.briefly(ctx, func() { _ = s.held.unlock(true) })
+		left := wait - time.Since(began)
+		if !again || left <= 0 {
+			return nil, err
+		}
+		told = true
+		select {
+		case <-time.After(min(left, rand.N(pause))):
+		case <-ctx.Done():
+			return nil, m.explain(ended(ctx))
+		}
+	}
+}
+
+// collect takes every member, in order. While it holds one, it waits for the
+// next only briefly, since a Java service may take them in another order.
+func (g *group) collect(ctx context.Context, s *set, left func() time.Duration) error {
+	for i, member := range g.members {
+		wait := left()
+		if i > 0 {
+			wait = min(wait, poll+rand.N(poll))
+		}
+		held, err := member.lock(ctx, wait)
+		if err != nil {
+			return err
+		}
+		s.add(held)
+	}
+	return nil
+}
+
+// vote tries every member at once, and returns when the outcome is clear. Those
+// that answer later still join s.
+func (m *Mutex) vote(ctx context.Context, s *set) error {
+	members := m.group.members
+	servers := map[string]bool{}
+	for _, member := range members {
+		server := member.client.conn.Owner(member.terms.Name)
+		if servers[server.ID] {
+			return m.explain(fmt.Errorf("two members of the Quorum are on the same server, %s", server.Addr))
+		}
+		servers[server.ID] = true
+	}
+	votes := make(chan error, len(members))
+	for _, member := range members {
+		go func() {
+			held, err := member.lock(s.asking, 0)
+			if err == nil {
+				s.add(held)
+			}
+			votes <- err
+		}()
+	}
+
+	var refusal error
+	var failures []error
+	var split <-chan time.Time
+	for granted, open := 0, len(members); granted < s.need; open-- {
+		if len(failures) > len(members)-s.need {
+			return errors.Join(failures...)
+		}
+		if granted+open < s.need {
+			return refusal
+		}
+		select {
+		case err := <-votes:
+			switch {
+			case err == nil:
+				granted++
+			case errors.Is(err, ErrDeadlock), errors.Is(err, ErrClosed):
+				return err
+			case !errors.Is(err, ErrBusy):
+				failures = append(failures, err)
+			case refusal == nil:
+				// A dead server must not keep a split vote open.
+				refusal, split = err, time.After(s.grace)
+			}
+		case <-split:
+			return refusal
+		case <-ctx.Done():
+			return m.explain(ended(ctx))
+		}
+	}
+	return nil
+}

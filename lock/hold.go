@@ -1,0 +1,121 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/resp"
+	"github.com/holdfast/holdfast/watchdog"
+)
+
+// hold is one field in a lock's Hash, from the first try for it to its release.
+// Its serial number is never used again, so a late request cannot touch
+// another hold. Re-entry shares it.
+type hold struct {
+	mutex  *Mutex
+	owner  *owner
+	serial uint64
+	token  int64
+	lease  watchdog.Lease
+	first  Held // the outermost; the others follow it
+
+	count   int32 // of Helds not yet unlocked
+	over    bool  // lost, or being released
+	watched bool
+}
+
+// Terms is part of [watchdog.Holder].
+func (h *hold) Terms() *watchdog.Terms { return &h.mutex.terms }
+
+// Renew is part of [watchdog.Holder].
+func (h *hold) Renew(retry bool) {
+	lane := conn.Renewal
+	if retry {
+		lane = conn.Retry
+	}
+	h.mutex.client.conn.Send(h.renewRequest(lane, h.mutex.terms.Length), h)
+}
+
+// Receive takes the outcome of a renewal.
+func (h *hold) Receive(call *conn.Call) {
+	if err := h.verify(call.Reply, call.Err); err != nil {
+		h.lease.Fail(err)
+		return
+	}
+	h.lease.Confirm(call.Sent, h.mutex.terms.Length)
+}
+
+// verify judges a reply that says whether the hold exists. It returns nil for a
+// yes. A no loses the hold.
+func (h *hold) verify(reply resp.Value, err error) error {
+	switch {
+	case reply.Kind == resp.Integer && reply.Int == 0, conn.Code(err) == "WRONGTYPE":
+		h.lease.Lose()
+		return watchdog.Deleted
+	case err == nil && (reply.Kind != resp.Integer || reply.Int != 1):
+		return errReply
+	}
+	return err
+}
+
+// Lost is part of [watchdog.Holder].
+func (h *hold) Lost(cause error) {
+	c := h.mutex.client
+	var helds []*Held
+	c.mu.Lock()
+	h.retireLocked()
+	for held := &h.first; held != nil; held = held.next {
+		helds = append(helds, held)
+	}
+	c.mu.Unlock()
+	err := h.mutex.lost(cause)
+	for _, held := range helds {
+		_ = held.end(err)
+	}
+}
+
+// retireLocked stops counting h as held.
+func (h *hold) retireLocked() {
+	if c := h.mutex.client; !h.over {
+		h.over = true
+		h.unwatchLocked()
+		c.holds--
+		c.changed.Broadcast()
+	}
+}
+
+func (h *hold) lead() *hold       { return h }
+func (h *hold) err() error        { return h.mutex.lost(h.lease.Err()) }
+func (h *hold) expiry() time.Time { return h.lease.Expiry() }
+
+func (h *hold) live() []*hold {
+	if h.err() != nil {
+		return nil
+	}
+	return []*hold{h}
+}
+
+func (h *hold) extend(ctx context.Context, d time.Duration) error {
+	m := h.mutex
+	if !m.terms.Fixed {
+		return m.explain(errors.New("only a FixedLease can be extended; the watchdog renews this one"))
+	}
+	if err := checkLease(d); err != nil {
+		return m.explain(err)
+	}
+	a, err := m.client.ask(ctx, func() *conn.Call { return h.renewRequest(conn.Grant, d) })
+	if err = h.verify(a.Value, err); err == nil {
+		h.lease.Confirm(a.sent, d)
+	}
+	return h.outcome(err)
+}
+
+// outcome is what a caller is told of a request about h. A loss comes first.
+func (h *hold) outcome(err error) error {
+	if lost := h.err(); lost != nil || errors.Is(err, watchdog.Deleted) {
+		return lost // nil if another goroutine has released it since
+	}
+	return h.mutex.explain(err)
+}

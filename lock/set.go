@@ -1,0 +1,146 @@
+package lock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// set is the hold of a group: its members' holds, of which it needs so many.
+type set struct {
+	held  Held
+	need  int
+	grace time.Duration
+
+	asking     context.Context // for members that have not answered yet
+	stopAsking context.CancelFunc
+
+	mu      sync.Mutex
+	members []*Held // only appended to
+	whole   bool    // it has had enough members, so having too few is a loss
+}
+
+func newSet(ctx context.Context, need int, grace time.Duration) *set {
+	s := &set{need: need, grace: grace}
+	s.held.grip, s.held.values = s, ctx
+	s.asking, s.stopAsking = context.WithCancel(context.WithoutCancel(ctx))
+	return s
+}
+
+func (s *set) add(member *Held) {
+	s.review() // a newcomer must not hide that the majority had lapsed
+	member.mu.Lock()
+	member.onEnd = s.review
+	member.mu.Unlock()
+	s.mu.Lock()
+	late := s.asking.Err() != nil
+	if !late {
+		s.members = append(s.members, member)
+	}
+	s.mu.Unlock()
+	if late {
+		_ = member.unlock(true)
+	}
+}
+
+// complete makes s a hold, if its members all stand at this moment.
+func (s *set) complete() error {
+	s.mu.Lock()
+	s.whole = true
+	s.mu.Unlock()
+	return s.held.Err()
+}
+
+func (s *set) review() { _ = s.held.Err() }
+
+func (s *set) snapshot() (members []*Held, whole bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.members, s.whole
+}
+
+func (s *set) err() (cause error) {
+	members, whole := s.snapshot()
+	standing := 0
+	for _, member := range members {
+		if err := member.Err(); err == nil {
+			standing++
+		} else {
+			cause = cmp.Or(cause, err)
+		}
+	}
+	if standing >= s.need || !whole {
+		return nil
+	}
+	return cause
+}
+
+func (s *set) lead() *hold {
+	members, _ := s.snapshot()
+	return members[0].grip.lead()
+}
+
+func (s *set) live() (holds []*hold) {
+	members, _ := s.snapshot()
+	for _, member := range members {
+		holds = append(holds, member.grip.live()...)
+	}
+	return holds
+}
+
+// expiry is when too few members could be left.
+func (s *set) expiry() time.Time {
+	members, _ := s.snapshot()
+	times := make([]time.Time, len(members))
+	for i, member := range members {
+		if times[i] = member.Expiry(); member.Err() != nil && s.err() == nil {
+			times[i] = time.Time{}
+		}
+	}
+	slices.SortFunc(times, time.Time.Compare)
+	return times[len(times)-s.need]
+}
+
+func (s *set) extend(ctx context.Context, d time.Duration) error {
+	return s.each(func(member *Held) error { return member.Extend(ctx, d) })
+}
+
+func (s *set) unlock(_ *Held, undo bool) error {
+	lost := s.err()
+	s.mu.Lock()
+	s.stopAsking()
+	s.whole = false
+	s.mu.Unlock()
+	return cmp.Or(lost, s.each(func(member *Held) error { return member.unlock(undo) }))
+}
+
+// each calls f on all members at once. It succeeds if enough of them do, and
+// then waits only briefly for the rest.
+func (s *set) each(f func(*Held) error) error {
+	members, _ := s.snapshot()
+	results := make(chan error, len(members))
+	for _, member := range members {
+		go func() { results <- f(member) }()
+	}
+	var errs []error
+	var enough <-chan time.Time
+	for n := range members {
+		select {
+		case err := <-results:
+			if err != nil {
+				errs = append(errs, err)
+			} else if n+1-len(errs) == s.need {
+				enough = time.After(s.grace)
+			}
+		case <-enough:
+			return nil
+		}
+	}
+	if enough != nil {
+		return nil
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,70 @@
+package lock
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+)
+
+const (
+	// maxWatched bounds the holds whose keys Redis watches for one client,
+	// since a watched hold costs about twice as much to renew. The others
+	// learn of a deleted key at their next renewal.
+	maxWatched = 4096
+	// recheckDelay lets many changes to one key share one check.
+	recheckDelay = 50 * time.Millisecond
+)
+
+// Check is part of [watchdog.Holder]. Reading h's field also asks Redis to
+// report the key's next change, which leads to the next check.
+func (h *hold) Check() {
+	c, name := h.mutex.client, h.mutex.terms.Name
+	c.mu.Lock()
+	if !h.watched && !h.over && c.watching < maxWatched {
+		h.watched, c.watched[name] = true, append(c.watched[name], h)
+		c.watching++
+	}
+	watched := h.watched
+	c.mu.Unlock()
+	if watched {
+		c.conn.Send(conn.NewCommand(conn.Watch, name, "HEXISTS", name, h.field()), (*check)(h))
+	}
+}
+
+// check is a hold, as the receiver of its checks.
+type check hold
+
+func (k *check) Receive(call *conn.Call) {
+	h := (*hold)(k)
+	if err := h.verify(call.Reply, call.Err); err != nil && conn.Transient(err) {
+		h.lease.CheckWithin(poll)
+	}
+}
+
+func (h *hold) unwatchLocked() {
+	if !h.watched {
+		return
+	}
+	c, name := h.mutex.client, h.mutex.terms.Name
+	h.watched = false
+	c.watching--
+	if c.watched[name] = slices.DeleteFunc(c.watched[name], func(o *hold) bool { return o == h }); len(c.watched[name]) == 0 {
+		delete(c.watched, name)
+	}
+}
+
+// recheck hears that a key may have changed, or any key if it is empty.
+func (c *Client) recheck(key string) {
+	c.mu.Lock()
+	holds := slices.Clone(c.watched[key])
+	if key == "" {
+		for _, some := range c.watched {
+			holds = append(holds, some...)
+		}
+	}
+	c.mu.Unlock()
+	for _, h := range holds {
+		h.lease.CheckWithin(recheckDelay)
+	}
+}

@@ -1,0 +1,190 @@
+//go:build unix
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/lock"
+)
+
+const javaHolder = "8f14e45f-ceea-467f-a0e6-1c3d5b7a9e21:57"
+
+type lockJSON struct {
+	Name       string
+	NameBase64 []byte `json:"name_base64"`
+	Locked     bool
+	Kind       string
+	TTL        *int64 `json:"ttl_ms"`
+	Permits    int
+	Token      int64
+	Holders    []holderJSON
+}
+
+type holderJSON struct {
+	ID, Host   string
+	PID, Count int
+	Writer     bool
+}
+
+func decode[T lockJSON | []lockJSON](o outcome) (v T) {
+	o.t.Helper()
+	o.says(0)
+	if err := json.Unmarshal([]byte(o.stdout), &v); err != nil {
+		o.t.Fatalf("%q: %v in %q", o.args, err, o.stdout)
+	}
+	return v
+}
+
+func (h host) wantListed(want []string, args ...string) {
+	h.t.Helper()
+	var got []string
+	for _, l := range decode[[]lockJSON](h.run(append([]string{"list", "--json"}, args...)...)) {
+		got = append(got, l.Name)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		h.t.Errorf("list %q (-want +got):\n%s", args, diff)
+	}
+}
+
+// storeLock writes a Hash with a lease, as another client would.
+func storeLock(t *testing.T, redis *redistest.Server, name string, fields ...string) {
+	t.Helper()
+	redis.Must(t, append([]string{"HSET", name}, fields...)...)
+	redis.Must(t, "PEXPIRE", name, "600000")
+}
+
+func TestStatus(t *testing.T) {
+	h, redis := setUp(t)
+	h.run("status", "job").want(0, "Name:   job\nState:  free\n")
+
+	client := locktest.Dial(t, redis.URL())
+	ctx, mutex := lock.WithOwner(t.Context()), client.Mutex("job", lock.Fenced())
+	held := locktest.Take(ctx, t, mutex)
+	locktest.Take(ctx, t, mutex)
+	token := locktest.Token(t, held)
+	hostname, _ := os.Hostname()
+	h.run("status", "job").says(0, "State: held Kind: mutex Time left:", fmt.Sprint("Last token: ", token),
+		fmt.Sprintf("HOST PID COUNT HOLDER %s %d 2 %s", hostname, os.Getpid(), held.ID()))
+
+	got := decode[lockJSON](h.run("status", "job", "--json"))
+	if got.TTL == nil || *got.TTL <= 0 || *got.TTL > 30000 {
+		t.Errorf("got ttl_ms %v, want at most 30000", got.TTL)
+	}
+	want := lockJSON{
+		Name: "job", Locked: true, Kind: "mutex", TTL: got.TTL, Token: token,
+		Holders: []holderJSON{{ID: held.ID(), Host: hostname, PID: os.Getpid(), Count: 2}},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("status (-want +got):\n%s", diff)
+	}
+
+	locktest.Take(t.Context(), t, client.Semaphore("pool", 3))
+	h.run("status", "pool").says(0, "Kind: semaphore", "Permits: 1 of 3 taken")
+}
+
+func TestJavaHolders(t *testing.T) {
+	h, redis := setUp(t)
+	storeLock(t, redis, "rw", "mode", "write", javaHolder+":write", "1")
+	h.run("status", "rw").says(0, "Kind: write", "- - 1 "+javaHolder, "(writer)")
+
+	redis.Must(t, "HSET", "stuck", javaHolder, "3")
+	h.run("status", "stuck").says(0, "Time left: forever", "- - 3 "+javaHolder)
+	h.run("list", "st*").want(0, ""+
+		"KIND   HOST  PID  COUNT  LEFT     TOKEN  QUEUE  HOLDER                                   NAME\n"+
+		"mutex  -     -    3      forever  -      0      "+javaHolder+"  stuck\n")
+	h.run("run", "-nv", "stuck", "true").says(1, javaHolder)
+	h.run("unlock", "--force", "stuck").want(0, "broke the mutex lock stuck, held by "+javaHolder+"\n")
+}
+
+func TestOrdinaryKeysAreNotLocks(t *testing.T) {
+	h, redis := setUp(t)
+	storeLock(t, redis, "lock", javaHolder, "1")
+	redis.Must(t, "SET", "string", "1")
+	redis.Must(t, "HSET", "user", "name", "Ada", "age", "36")
+	redis.Must(t, "HSET", "counter", "visits", "1")
+	redis.Must(t, "HSET", "", "visits", "1")
+	storeLock(t, redis, "cart", "sku:42", "1")
+	storeLock(t, redis, "hits", "10.0.0.1:80", "1")
+	storeLock(t, redis, "settings", "mode", "read", "volume", "3")
+	storeLock(t, redis, "mode", "mode", "write")
+
+	h.wantListed([]string{"lock"})
+	for _, key := range []string{"string", "user", "counter", "cart", "hits", "settings"} {
+		h.run("status", key).says(125, key)
+		h.run("unlock", "--force", key).says(125, key)
+		if !redis.Exists(t, key) {
+			t.Errorf("unlock deleted %s", key)
+		}
+	}
+}
+
+func TestListReadsEveryPage(t *testing.T) {
+	h, redis := setUp(t)
+	h.run("list", "--json").want(0, "[]\n")
+	redis.Must(t, "EVAL", `
+		for i = 1000, 2199 do redis.call('HSET', 'job:' .. i, ARGV[1], 1) end
+		redis.call('HSET', 'other', ARGV[1], 1)`, "0", javaHolder)
+	var want []string
+	for i := 1000; i < 2200; i++ {
+		want = append(want, "job:"+strconv.Itoa(i))
+	}
+	h.wantListed(want, "job:*")
+}
+
+func TestListUnderAnACL(t *testing.T) {
+	h, redis := setUp(t, "user app on >secret ~app:* ~*{app:* +@all")
+	storeLock(t, redis, "app:job", javaHolder, "1")
+	storeLock(t, redis, "foreign", javaHolder, "1")
+	h.run("list", "--url", "redis://app:secret@"+redis.Addr).omits("foreign").says(0, "app:job")
+}
+
+func TestUnlock(t *testing.T) {
+	h, redis := setUp(t)
+	client := locktest.Dial(t, redis.URL())
+	held := locktest.Take(t.Context(), t, client.Mutex("job"))
+	h.run("unlock", "job").says(125, "needs --force")
+	locktest.WantBusy(t, client.Mutex("job"))
+
+	h.run("unlock", "job", "--force").says(0, "broke the mutex lock job", fmt.Sprintf("(pid %d)", os.Getpid()))
+	locktest.WantErr(t, locktest.AwaitEnd(t, held), lock.ErrLost)
+	h.run("unlock", "-f", "job").want(0, "job was not locked\n")
+
+	for range 2 {
+		locktest.Take(t.Context(), t, client.RWMutex("rw").Reader())
+	}
+	if broken := decode[lockJSON](h.run("unlock", "-f", "--json", "rw")); broken.Kind != "read" || len(broken.Holders) != 2 {
+		t.Errorf("broke %+v, want two readers", broken)
+	}
+}
+
+func TestOddBytesAreEscaped(t *testing.T) {
+	h, redis := setUp(t)
+	const (
+		name   = "锁 \x1b[2J\n\t\x7f\u009b\u202e\xff"
+		shown  = `"锁 \x1b[2J\n\t\x7f\u009b\u202e\xff"`
+		holder = "ho\x1b]0;st\a/12/0123456789abcdef:1"
+	)
+	raw := []string{"\x1b", "\a", "\t", "\x7f", "\u009b", "\u202e", "\xff"}
+	storeLock(t, redis, name, holder, "1")
+
+	h.run("status", name).omits(raw...).says(0, shown, `ho\x1b]0;st\a`)
+	h.run("list").omits(raw...).says(0, shown)
+	h.run("run", "-nv", name, "true").omits(raw...).says(1, `ho\x1b]0;st\a`)
+	got := decode[lockJSON](h.run("status", "--json", name).omits(raw...))
+	if got.Name != strings.ToValidUTF8(name, "\uFFFD") || string(got.NameBase64) != name || got.Holders[0].ID != holder {
+		t.Errorf("JSON gave back %+v", got)
+	}
+	h.run("unlock", "--force", name).omits(raw...).says(0, shown)
+	redis.Must(t, "SET", name, "data")
+	h.run("status", name).omits(raw...).says(125)
+}

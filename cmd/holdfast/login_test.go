@@ -1,0 +1,98 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/holdfast/holdfast/internal/proxy"
+	"github.com/holdfast/holdfast/internal/redistest"
+)
+
+const password = "hunter2"
+
+func TestPasswordFile(t *testing.T) {
+	h, redis := setUp(t, "user app on >other ~* &* +@all")
+	redis.Must(t, "CONFIG", "SET", "requirepass", password)
+	h.run("status", "job").says(125, "NOAUTH")
+
+	h.write("password", "\uFEFF"+password+"\r\n")
+	h.run("run", "--password-file", "password", "job", "env").omits(password).says(0, "HOLDFAST_NAME=job")
+	h.shell("cat password | holdfast list --password-file /dev/stdin").says(0, "KIND")
+
+	h.write("app", "other\n")
+	h.run("status", "--password-file", "app", "job").omits("other").says(125, "WRONGPASS")
+	h.run("status", "--password-file", "app", "--user", "app", "job").says(0, "free")
+	h.run("status", "--password-file", "app", "--url", "redis://app:stale@"+redis.Addr, "job").says(0, "free")
+}
+
+func TestPasswordFileIsReadForEachConnection(t *testing.T) {
+	h, redis := setUp(t, "user app on >old ~* &* +@all")
+	link := proxy.Start(t, redis.Addr)
+	h.write("password", "old")
+	p := h.hold("--url", link.URL(), "--user", "app", "--password-file", "password", "job")
+	redis.Must(t, "ACL", "SETUSER", "app", ">new")
+	h.write("password", "new")
+	redis.Must(t, "ACL", "SETUSER", "app", "<old")
+	link.Cut()
+	p.release().want(0, "held\n")
+}
+
+func TestPasswordStaysOutOfErrors(t *testing.T) {
+	h, redis := setUp(t)
+	url := "redis://app:" + password + "@" + redis.Addr
+	for _, args := range [][]string{
+		{url},
+		{"--url=" + url, "list"},
+		{"status", url},
+		{"list", url},
+		{"doctor", url},
+		{"run", url, "job", "--", "true"},
+		{"run", "job", url, "--", "true"},
+		{"run", "--uri=" + url, "job", "true"},
+		{"run", "-url=" + url, "job", "true"},
+		{"run", "-a" + password, "job", "true"},
+		{"run", "-w", url, "job", "true"},
+		{"run", "--password-file", password, "job", "true"},
+		{"run", "--url", url, "job", "true"},
+		{"run", "--url", url + "/x", "job", "true"},
+	} {
+		h.run(args...).omits(password).says(125, "holdfast: ")
+	}
+}
+
+func TestPasswordStaysOutOfChildren(t *testing.T) {
+	if _, err := os.Stat("/proc/self/cmdline"); err != nil {
+		t.Skip(err)
+	}
+	t.Parallel()
+	redis := redistest.Config{Password: password}.Start(t)
+	h := newHost(t, "redis://"+redis.Addr)
+	h.run("run", "--url", redis.URL(), "job", "-c", "cat /proc/$PPID/cmdline /proc/$PPID/environ /proc/$$/cmdline; env").
+		omits(password).says(0, "lease-guard", "HOLDFAST_NAME=job")
+}
+
+func TestTLSFiles(t *testing.T) {
+	t.Parallel()
+	ca := redistest.NewCA(t, "cache.test")
+	redis := redistest.Config{TLS: ca, Lines: []string{"tls-auth-clients yes"}}.Start(t)
+	h := newHost(t, "rediss://"+redis.TLSAddr)
+	for name, path := range map[string]string{"ca": ca.CAFile, "cert": ca.CertFile, "key": ca.KeyFile} {
+		pem, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		h.write(name, "\uFEFF"+strings.ReplaceAll(string(pem), "\n", "\r\n"))
+	}
+	h.write("both", h.read("cert")+strings.TrimPrefix(h.read("key"), "\uFEFF"))
+
+	h.run("run", "--cacert=ca", "--cert=cert", "--key=key", "--sni=cache.test", "job", "echo", "ran").want(0, "ran\n")
+	h.run("list", "--cacert=ca", "--cert=both", "--sni=cache.test", "--url", redis.TLSAddr).says(0, "KIND")
+	h.run("list", "--cacert=ca", "--cert=both").says(125, "certificate")
+	h.run("list", "--cacert", redistest.NewCA(t).CAFile, "--cert=both", "--sni=cache.test").says(125, "unknown authority")
+	h.run("list", "--cacert=key").says(125, "no PEM certificate")
+	h.run("list", "--cert=cert").says(125, "--cert and --key")
+	h.run("list", "--key=key").says(125, "--key needs --cert")
+}

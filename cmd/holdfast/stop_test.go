@@ -1,0 +1,205 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/holdfast/holdfast/internal/proxy"
+	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/redistest/locktest"
+)
+
+// stubborn is a shell that notes TERM and carries on, with a child that ignores
+// it. Left alone, it ends after a minute.
+const stubborn = `trap '' TERM; sleep 60 & trap 'echo term >>terms' TERM; echo ready; wait; wait; wait`
+
+var endingSignals = []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM}
+
+// traced is a run whose processes all keep one FIFO open, which tells without
+// delay whether any of them is alive.
+type traced struct {
+	*process
+	fifo int
+}
+
+// trace runs script under the lock "job", and waits until it prints "ready".
+func (h host) trace(script string, flags ...string) traced {
+	h.t.Helper()
+	if err := syscall.Mkfifo(h.path("alive"), 0o600); err != nil {
+		h.t.Fatal(err)
+	}
+	fifo, err := syscall.Open(h.path("alive"), syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	h.t.Cleanup(func() { _ = syscall.Close(fifo) })
+	tr := traced{h.start(append([]string{"run", "job", "-c", "exec 3>alive; " + script}, flags...)...), fifo}
+	tr.await("ready")
+	if !tr.alive() {
+		h.t.Fatal("the command is not running")
+	}
+	return tr
+}
+
+func (tr traced) alive() bool {
+	_, err := syscall.Read(tr.fifo, make([]byte, 1))
+	return errors.Is(err, syscall.EAGAIN)
+}
+
+// wantDeadBeforeNextHolder asks for the lock without a pause, so as to get it
+// the moment that Redis lets it go.
+func (tr traced) wantDeadBeforeNextHolder(redis *redistest.Server) {
+	tr.t.Helper()
+	next := locktest.Dial(tr.t, redis.URL()).Mutex("job")
+	redistest.Eventually(tr.t, "the next holder to enter", func() bool {
+		_, err := next.TryLock(tr.t.Context())
+		return err == nil
+	})
+	if tr.alive() {
+		tr.t.Error("the command is still running under the next holder")
+	}
+}
+
+func TestNetworkGoesDark(t *testing.T) {
+	h, redis := setUp(t)
+	link := proxy.Start(t, redis.Addr)
+	tr := h.trace(stubborn, "--url", link.URL(), "--lease", "3s", "--grace", "500ms")
+	link.Blackhole()
+	tr.wantDeadBeforeNextHolder(redis)
+	h.wantFile("terms", "term\n")
+	tr.wait().says(124, "lost", "the command was ended")
+}
+
+func TestHoldfastIsKilled(t *testing.T) {
+	h, redis := setUp(t)
+	tr := h.trace(stubborn, "--lease", "3s", "--grace", "500ms")
+	if err := syscall.Kill(-tr.pid(), syscall.SIGKILL); err != nil { // its whole group, as a shell does
+		t.Fatal(err)
+	}
+	tr.wantDeadBeforeNextHolder(redis)
+	h.wantFile("terms", "term\n")
+}
+
+func TestHoldfastIsStopped(t *testing.T) {
+	h, redis := setUp(t)
+	tr := h.trace(stubborn, "--lease", "3s")
+	tr.signal(syscall.SIGSTOP)
+	tr.wantDeadBeforeNextHolder(redis)
+	tr.signal(syscall.SIGCONT)
+	tr.wait().says(124, "lost")
+	if !redis.Exists(t, "job") {
+		t.Error("the next holder's lock was released")
+	}
+}
+
+func TestGuardIsKilled(t *testing.T) {
+	h, _ := setUp(t)
+	tr := h.trace("echo $PPID >guard; " + stubborn)
+	guard, err := strconv.Atoi(strings.TrimSpace(h.read("guard")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := syscall.Kill(guard, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	tr.wait().says(125, "guard")
+	redistest.Eventually(t, "the command to die", func() bool { return !tr.alive() })
+}
+
+func TestLockIsBroken(t *testing.T) {
+	h, _ := setUp(t)
+	tr := h.trace(stubborn, "--grace", "500ms")
+	h.run("unlock", "--force", "job").says(0, "broke")
+	tr.wait().says(124, "lost", "deleted")
+	h.wantFile("terms", "term\n")
+	if tr.alive() {
+		t.Error("the command outlived holdfast")
+	}
+}
+
+func TestLossReachesOtherGroupsOfTheCommand(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux can trace descendants")
+	}
+	h, redis := setUp(t)
+	// timeout makes a process group of its own.
+	tr := h.trace(`timeout 60 sh -c 'trap "" TERM; echo ready; sleep 60'; echo after`, "--lease", "3s")
+	tr.signal(syscall.SIGKILL)
+	tr.wantDeadBeforeNextHolder(redis)
+}
+
+func TestReleaseWaitsForTheGroup(t *testing.T) {
+	h, redis := setUp(t)
+	// The shell has gone by the time its child is ready.
+	tr := h.trace(`exec 4<&0; (while kill -0 $$ 2>&-; do sleep 0.01; done; echo ready; read _ <&4) & exit 7`)
+	h.run("run", "-w", "0.3", "job", "true").want(1, "")
+	tr.release().want(7, "ready\n")
+	if redis.Exists(t, "job") {
+		t.Error("the lock was left behind")
+	}
+}
+
+func TestSignalWhileWaiting(t *testing.T) {
+	h, redis := setUp(t)
+	h.hold("job")
+	for _, sig := range endingSignals {
+		locktest.AwaitNoChannels(t, redis.Endpoint)
+		p := h.start("run", "job", "echo", "ran")
+		locktest.AwaitWaiter(t, redis.Endpoint, "job")
+		p.signal(sig)
+		p.wait().want(128+int(sig), "")
+	}
+}
+
+func TestSignalAtTheGrant(t *testing.T) {
+	for _, sig := range endingSignals {
+		t.Run(sig.String(), func(t *testing.T) {
+			h, redis := setUp(t)
+			link := proxy.Start(t, redis.Addr)
+			grant := link.Once(proxy.ReplyTo(proxy.Word("acquire")), proxy.Hold)
+			p := h.start("run", "--url", link.URL(), "job", "sleep", "60")
+			redistest.Eventually(t, "the grant", grant.Fired)
+			p.signal(sig)
+			grant.Remove()
+			p.wait().want(128+int(sig), "")
+			if redis.Exists(t, "job") {
+				t.Error("the lock was left behind")
+			}
+		})
+	}
+}
+
+func TestSignalWhileRunning(t *testing.T) {
+	for _, sig := range endingSignals {
+		t.Run(sig.String(), func(t *testing.T) {
+			h, redis := setUp(t)
+			// The background job ignores INT and QUIT.
+			tr := h.trace(`trap 'echo cleaning; read _; exit 9' HUP INT QUIT TERM; (echo ready; exec sleep 60) & wait`)
+			tr.signal(sig)
+			tr.await("cleaning")
+			h.run("run", "-n", "job", "true").want(1, "")
+			tr.release().says(9)
+			if tr.alive() || redis.Exists(t, "job") {
+				t.Errorf("left behind: processes %v, the lock %v", tr.alive(), redis.Exists(t, "job"))
+			}
+		})
+	}
+}
+
+func TestOtherSignalsArePassedOn(t *testing.T) {
+	h, _ := setUp(t)
+	tr := h.trace(`echo ready; exec sleep 60`)
+	tr.signal(syscall.SIGUSR1)
+	tr.wait().want(128+int(syscall.SIGUSR1), "ready\n")
+}
+
+func TestNohupIsKept(t *testing.T) {
+	h, _ := setUp(t)
+	h.shell(`trap '' HUP; holdfast run job -c 'kill -HUP $$ $PPID; echo survived'`).want(0, "survived\n")
+}

@@ -1,0 +1,279 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"math"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/cli/job"
+	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/watchdog"
+)
+
+// The variables that the command gets.
+const (
+	envName  = "HOLDFAST_NAME"
+	envToken = "HOLDFAST_TOKEN"
+	envHeld  = "HOLDFAST_HELD" // the holder ID of each enclosing run, one a line
+)
+
+const (
+	defaultLease = 30 * time.Second
+	// minLease leaves the guard time to start, and to stop the command.
+	minLease = 100 * time.Millisecond
+	unset    = time.Duration(-1)
+)
+
+type runCommand struct {
+	server
+	shared, exclusive, fair, fence bool
+	noWait, verbose                bool
+	permits, busyCode              int
+	wait, lease, grace, minHold    time.Duration
+	script                         string
+
+	name string
+	path string   // of the command
+	argv []string // of the command
+}
+
+func newRun() *runCommand {
+	return &runCommand{busyCode: exitBusy, wait: unset, lease: defaultLease, grace: unset}
+}
+
+func (*runCommand) help() manual {
+	return manual{
+		usage: "holdfast run [flags] NAME -- COMMAND [ARG...]\n       holdfast run [flags] NAME -c STRING",
+		about: `Takes the lock NAME, runs the command, and releases the lock when the command
+and its process group have ended. If the lock is lost, or holdfast is killed or
+stopped, the group gets TERM, and then KILL before the lease can end.
+
+Exits with the command's code, or 128+N after signal N; 1 if the lock is busy;
+124 if it was lost; 125 if holdfast failed; 126 or 127 if the command cannot be
+executed or found. A duration is seconds (2.5) or has units (500ms, 1h30m).`,
+		examples: `  holdfast run deploy -- ./deploy.sh production
+  holdfast run -w 10 migrate -c 'make migrate && make seed'
+  holdfast run -n -E 0 --min-hold 5m nightly -- ./backup.sh
+  holdfast run --permits 3 encoders -- ffmpeg -i in.mov out.mp4
+  holdfast run --fence report -c './publish "$HOLDFAST_TOKEN"'`,
+	}
+}
+
+func (r *runCommand) flags() []flag {
+	return append([]flag{
+		{"c", "command", "STRING", "run STRING with $SHELL, or else /bin/sh", text(&r.script)},
+		{"n", "nonblock", "", "give up at once if the lock is busy", enable(&r.noWait)},
+		{"w", "wait", "DURATION", "give up after this long (default: never)", duration(&r.wait, 0)},
+		{"E", "conflict-exit-code", "N", "exit with N on giving up (default 1)", number(&r.busyCode, 0, 255)},
+		{"s", "shared", "", "take the read side of a read-write lock", enable(&r.shared)},
+		{"x", "exclusive", "", "take its write side", enable(&r.exclusive)},
+		{"", "fair", "", "take a first-come, first-served lock", enable(&r.fair)},
+		{"", "permits", "N", "take one of a semaphore's N permits", number(&r.permits, 1, math.MaxInt32)},
+		{"", "fence", "", "put a fencing token in $" + envToken, enable(&r.fence)},
+		{"", "lease", "DURATION", "how long the lock outlives a crash (default 30s)", duration(&r.lease, minLease)},
+		{"", "grace", "DURATION", "from TERM to KILL (default: a sixteenth of the lease)", duration(&r.grace, 0)},
+		{"", "min-hold", "DURATION", "keep the name taken for at least this long", duration(&r.minHold, 0)},
+		{"v", "verbose", "", "report waiting, holding and warnings", enable(&r.verbose)},
+	}, r.server.flags()...)
+}
+
+func (r *runCommand) execute(args arguments) (int, error) {
+	if !job.Supported {
+		return exitFailure, fmt.Errorf("run needs Unix process groups to stop a command, and %s has none", runtime.GOOS)
+	}
+	if err := r.validate(args); err != nil {
+		return exitFailure, err
+	}
+	// A command that cannot run should not wait for the lock, or use up a --min-hold.
+	var err error
+	if r.path, err = exec.LookPath(r.argv[0]); err != nil && !errors.Is(err, exec.ErrDot) {
+		return r.cannotStart(errors.Unwrap(err))
+	}
+	cfg, err := r.config()
+	if err != nil {
+		return exitFailure, err
+	}
+	if r.verbose {
+		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
+	}
+
+	result, err := r.lockAndRun(cfg)
+	switch {
+	case errors.Is(err, lock.ErrLost):
+		return exitLost, err
+	case errors.Is(err, lock.ErrBusy) && r.talkative():
+		return r.busyCode, err
+	case errors.Is(err, lock.ErrBusy):
+		return r.busyCode, nil
+	case err != nil:
+		return exitFailure, err
+	case result.StartErr != 0:
+		return r.cannotStart(result.StartErr)
+	case result.Signal == 0:
+		return result.Code, nil
+	case result.Signal == syscall.SIGINT:
+		job.Interrupt(result.Keyboard)
+	}
+	return exitSignal + int(result.Signal), nil
+}
+
+func (r *runCommand) validate(args arguments) error {
+	r.name, r.argv = args.name, args.rest
+	kinds := slices.DeleteFunc([]bool{r.shared, r.exclusive, r.fair, r.permits > 0}, func(on bool) bool { return !on })
+	switch {
+	case !args.hasName:
+		return usageError("the lock's NAME is missing")
+	case r.script == "" && len(r.argv) == 0:
+		return usageError("give NAME, and then -- COMMAND or -c STRING")
+	case r.script != "" && len(r.argv) > 0:
+		return usageError("-c takes the whole command as one quoted STRING")
+	case len(kinds) > 1:
+		return usageError("choose only one of -s, -x, --fair and --permits")
+	case r.grace > r.lease/3:
+		// More would end the command between two healthy renewals.
+		return usageError(fmt.Sprintf("--grace can be at most a third of the --lease of %v", r.lease))
+	}
+	if r.script != "" {
+		r.argv = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", r.script}
+	}
+	if r.noWait {
+		r.wait = 0
+	}
+	if r.grace == unset {
+		r.grace = r.margin()
+	}
+	return args.checkName()
+}
+
+// margin is how long before the lease can end the command gets KILL: half of
+// what is left when the library reports a loss. Short leases give up a larger
+// part, since the scheduler is no faster for them.
+func (r *runCommand) margin() time.Duration {
+	return min(max(r.lease/16, 50*time.Millisecond), r.lease/6)
+}
+
+// talkative is false under cron, which mails whatever a job prints.
+func (r *runCommand) talkative() bool { return r.verbose || job.IsTerminal(os.Stderr) }
+
+func (r *runCommand) cannotStart(cause error) (int, error) {
+	var pathErr *fs.PathError
+	if errors.As(cause, &pathErr) {
+		cause = pathErr.Err
+	}
+	code := exitNotExecutable
+	if errors.Is(cause, exec.ErrNotFound) || errors.Is(cause, fs.ErrNotExist) {
+		code = exitNotFound
+	}
+	switch {
+	case redisURL.MatchString(r.argv[0]):
+		return exitFailure, errMisplacedURL
+	case code == exitNotFound && r.path != "":
+		cause = errors.New("the interpreter on its #! line is missing, or that line ends in CR LF")
+	}
+	return code, fmt.Errorf("cannot run %s: %w", word(r.argv[0]), cause)
+}
+
+// lockAndRun reports a signal that came before the command started as if the
+// command had died of it.
+func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
+	renewed := newNudge()
+	cfg.Listeners = []watchdog.Listener{func(watchdog.Event) { renewed.send() }}
+	signals := make(chan os.Signal, 8)
+	job.NotifyEnding(signals)
+	ctx, stopWatching := cancelOnSignal(signals)
+
+	var held *lock.Held
+	client, err := cfg.Dial(ctx, r.resolveURL())
+	if err == nil {
+		defer client.Close()
+		held, err = r.acquire(ctx, client)
+	}
+	if sig := stopWatching(); sig != 0 {
+		if held != nil {
+			_ = held.Unlock() // failing that, the lease runs out
+		}
+		return job.Result{Signal: sig}, nil
+	}
+	if err != nil {
+		return job.Result{}, err
+	}
+
+	result, err := job.Run(job.Spec{
+		Path: r.path, Args: r.argv, Env: r.environment(held),
+		Deadline: func() time.Time { return held.Expiry().Add(-r.margin()) },
+		Grace:    r.grace,
+		Renewed:  renewed,
+		Lost:     held.Context().Done(),
+		Signals:  signals,
+		Suspending: func(left time.Duration) {
+			say("%s is not renewed while suspended: resume within %v, or the command is ended", word(r.name), rounded(left))
+		},
+	})
+	if err != nil {
+		return result, err
+	}
+	return result, r.release(held, result)
+}
+
+// cancelOnSignal returns a context that the first signal ends. After stop,
+// which returns that signal or 0, signals stay in the channel.
+func cancelOnSignal(signals <-chan os.Signal) (ctx context.Context, stop func() syscall.Signal) {
+	ctx, cancel := context.WithCancel(context.Background())
+	first := make(chan os.Signal, 1)
+	go func() {
+		defer close(first)
+		select {
+		case sig := <-signals:
+			first <- sig
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() syscall.Signal {
+		cancel()
+		sig, _ := (<-first).(syscall.Signal)
+		return sig
+	}
+}
+
+func (r *runCommand) release(held *lock.Held, result job.Result) error {
+	err := cmp.Or(held.Err(), held.Unlock())
+	switch {
+	case errors.Is(err, lock.ErrLost) && result.Cut:
+		return fmt.Errorf("%w; the command was ended", err)
+	case errors.Is(err, lock.ErrLost):
+		return err
+	case result.Cut:
+		return fmt.Errorf("%w: %s was not renewed in time; the command was ended", lock.ErrLost, word(r.name))
+	case err != nil:
+		// The command ran under the lock to its end, so its code stands.
+		say("%v; the lock will be free within %v", err, max(r.lease, r.minHold))
+	case r.verbose:
+		say("released %s", word(r.name))
+	}
+	return nil
+}
+
+func (r *runCommand) environment(held *lock.Held) []string {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return name == envName || name == envToken || name == envHeld
+	})
+	env = append(env, envName+"="+r.name, envHeld+"="+strings.TrimSpace(os.Getenv(envHeld)+"\n"+held.ID()))
+	if token, ok := held.Token(); ok {
+		env = append(env, envToken+"="+strconv.FormatInt(token, 10))
+	}
+	return env
+}

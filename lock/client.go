@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/watchdog"
 )
 
-// NoReplicas, as [Config.Replicas], turns replica confirmation off.
+// NoReplicas is the [Config.Replicas] that turns replica confirmation off.
 const NoReplicas = -1
 
 // Config holds a client's settings. The zero value is ready to use.

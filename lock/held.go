@@ -47,19 +47,16 @@ func heldIn(ctx context.Context) *Held {
 // cause is then [ErrLost], or else [ErrNotHeld] or [ErrClosed].
 func (h *Held) Context() context.Context {
 	_ = h.Err() // so that it is never handed out alive after its time
-	return h.context(nil)
+	return h.context(context.WithoutCancel)
 }
 
-// context returns h's context. The first call makes it, as a child of parent
-// if that is set.
-func (h *Held) context(parent context.Context) context.Context {
+// context returns h's context. The first call makes it, as a child of what
+// parent makes of Lock's.
+func (h *Held) context(parent func(context.Context) context.Context) context.Context {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.ctx == nil {
-		if parent == nil {
-			parent = context.WithoutCancel(h.values)
-		}
-		h.ctx, h.cancel = context.WithCancelCause(context.WithValue(parent, heldKey{}, h))
+		h.ctx, h.cancel = context.WithCancelCause(context.WithValue(parent(h.values), heldKey{}, h))
 		if h.err != nil {
 			h.cancel(h.err)
 		}

@@ -110,5 +110,5 @@ func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error) (err err
 			err = errors.Join(err, unlockErr)
 		}
 	}()
-	return fn(h.context(ctx))
+	return fn(h.context(func(ctx context.Context) context.Context { return ctx }))
 }

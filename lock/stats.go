@@ -48,7 +48,7 @@ func (s Stats) WritePrometheus(w io.Writer) error {
 
 	p.histogram("renewal_seconds", "Time from sending a renewal to its confirmation.", s.RenewalTime)
 	p.histogram("wait_seconds", "Time from Lock to its grant.", s.WaitTime)
-	p.histogram("hold_seconds", "Time from a grant to Unlock.", s.HoldTime)
+	p.histogram("hold_seconds", "Time from a grant to its Unlock or loss.", s.HoldTime)
 	_, err := w.Write(p)
 	return err
 }

@@ -85,7 +85,7 @@ func (d *Watchdog) Start(l *Lease, holder Holder, sent time.Time) error {
 // prolongLocked never brings the stop forward, since replies come in any order.
 func (d *Watchdog) prolongLocked(l *Lease, sent time.Time, length time.Duration) bool {
 	safe := length - length/8
-	stop := moment{sent.Sub(d.epoch) + safe, d.wallAt(sent) + safe}
+	stop := moment{sent.Sub(d.epoch) + safe, d.wall(sent) + safe}
 	if l.margin != 0 && stop.mono <= l.stop.mono {
 		return false
 	}
@@ -106,7 +106,7 @@ func (d *Watchdog) planLocked(l *Lease, at time.Duration, now moment) {
 }
 
 // shortestWait keeps the last retries from crowding together without end.
-func (l *Lease) shortestWait() time.Duration { return max(l.margin/8, tick) }
+func (l *Lease) shortestWait() time.Duration { return min(max(l.margin/8, tick), minBackoff) }
 
 func (d *Watchdog) failLocked(l *Lease, err error, now moment) {
 	l.err = err
@@ -135,6 +135,9 @@ func (l *Lease) overdue() error {
 }
 
 func (d *Watchdog) loseLocked(l *Lease, cause error, now moment) {
+	if l.state < Terminating {
+		d.stats.holdTime.Observe(now.mono - l.began)
+	}
 	d.endLocked(l, cause)
 	var kind Cause
 	errors.As(cause, &kind)

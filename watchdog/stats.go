@@ -10,7 +10,7 @@ type Stats struct {
 	Leases        map[State]int // active ones, so Dead is left out
 	DroppedEvents uint64        // that a slow listener missed
 	RenewalTime   Histogram     // from sending to confirmation
-	HoldTime      Histogram     // from grant to Unlock
+	HoldTime      Histogram     // from a grant to its Unlock or loss
 }
 
 // Histogram counts durations by size.

@@ -41,7 +41,7 @@ type Watchdog struct {
 	timeout time.Duration
 	logger  *slog.Logger
 	epoch   time.Time
-	wall    func(now time.Time) time.Duration // tests step it
+	wall    func(time.Time) time.Duration // reads the wall clock; tests step it
 	stopped chan struct{}
 
 	mu        sync.Mutex
@@ -66,7 +66,7 @@ func New(config Config) *Watchdog {
 		alarm:   time.NewTimer(never),
 		alarmAt: never,
 	}
-	d.wall = d.wallAt
+	d.wall = func(t time.Time) time.Duration { return time.Duration(t.UnixNano() - d.epoch.UnixNano()) }
 	for _, listener := range config.Listeners {
 		d.mailboxes = append(d.mailboxes, mailbox{listener: listener})
 	}
@@ -113,10 +113,6 @@ func (d *Watchdog) hurryLocked(now moment, affected func(name string) bool) {
 
 // moment is a time by both clocks, counted from the watchdog's start.
 type moment struct{ mono, wall time.Duration }
-
-func (d *Watchdog) wallAt(t time.Time) time.Duration {
-	return time.Duration(t.UnixNano() - d.epoch.UnixNano())
-}
 
 func (d *Watchdog) now() moment {
 	now := time.Now()

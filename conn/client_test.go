@@ -1,0 +1,91 @@
+package conn_test
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/resp"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+// echo gives each call its argument, and the size of the run that it was in.
+var echo = conn.NewScript(`
+local replies = {}
+for i = 1, #KEYS do
+  replies[i] = ARGV[i + 1] == 'fail' and {err = 'BAD call'} or {ARGV[i + 1], #KEYS}
+end
+return replies`)
+
+func echoCall(text string) *conn.Call {
+	call := conn.NewCall(conn.Work, echo, "key")
+	call.Arg(text)
+	return call
+}
+
+func dial(t *testing.T) *conn.Client {
+	t.Helper()
+	c, err := conn.Config{}.Dial(t.Context(), redistest.StartMini(t).URL())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return c
+}
+
+func TestCallsShareARunAndFailAlone(t *testing.T) {
+	c := dial(t)
+	a, bad, b := echoCall("a"), echoCall("fail"), echoCall("b")
+	c.Start(t.Context(), a, bad, b)
+	for _, call := range []*conn.Call{a, bad, b} {
+		call.Wait(t.Context())
+	}
+	if a.Reply.At(0).Str != "a" || b.Reply.At(0).Str != "b" || b.Reply.At(1).Int != 3 || conn.Code(bad.Err) != "BAD" {
+		t.Errorf("got %v, %v and %v", a.Reply, bad.Err, b.Reply)
+	}
+}
+
+func TestAReplyReachesOnlyItsCaller(t *testing.T) {
+	c := dial(t)
+	var wg sync.WaitGroup
+	for g := range 3 {
+		wg.Go(func() {
+			for i := range 300 {
+				want := strconv.Itoa(1000*g + i)
+				call := echoCall(want)
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*2*time.Microsecond)
+				c.Start(ctx, call)
+				if !call.Wait(ctx) && i%2 == 0 {
+					call.Wait(t.Context()) // the others are abandoned
+				} else if ctx.Err() != nil {
+					cancel()
+					continue
+				}
+				cancel()
+				if got := call.Reply.At(0).Str; call.Err == nil && got != want || call.Err != nil && !conn.Transient(call.Err) {
+					t.Errorf("asked for %s, got %q, %v", want, got, call.Err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestCode(t *testing.T) {
+	for text, want := range map[string]string{
+		"READONLY You can't write against a read only replica. script: on @user_script:1.":       "READONLY",
+		"ERR Error running script (call to f_0): @user_script:1: @user_script: 1: -READONLY You": "READONLY",
+		"@user_script: 9: -OOM command not allowed":                                              "OOM",
+		"NOPERM User u has no permissions to access the OOM key":                                 "NOPERM",
+		"ERR unknown command": "ERR",
+	} {
+		if got := conn.Code(resp.Error(text)); got != want {
+			t.Errorf("%q has code %q, want %q", text, got, want)
+		}
+	}
+}

@@ -25,11 +25,10 @@ func (d *demo) contend(ctx context.Context) error {
 	}
 
 	var counter atomic.Int64
-	add := func(context.Context) error {
+	add := func() {
 		n := counter.Load()
 		time.Sleep(10 * time.Millisecond)
 		counter.Store(n + 1)
-		return nil
 	}
 	count := func(how string, step func(*lock.Mutex) error) error {
 		counter.Store(0)
@@ -50,10 +49,17 @@ func (d *demo) contend(ctx context.Context) error {
 		return nil
 	}
 
-	if err := count("without the lock", func(*lock.Mutex) error { return add(ctx) }); err != nil {
+	unguarded := func(*lock.Mutex) error {
+		add()
+		return nil
+	}
+	guarded := func(m *lock.Mutex) error {
+		return m.Do(ctx, func(context.Context) error { return unguarded(m) })
+	}
+	if err := count("without the lock", unguarded); err != nil {
 		return err
 	}
-	if err := count("with the lock", func(m *lock.Mutex) error { return m.Do(ctx, add) }); err != nil {
+	if err := count("with the lock", guarded); err != nil {
 		return err
 	}
 	if counter.Load() != workers*steps {

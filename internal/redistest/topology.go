@@ -143,13 +143,20 @@ func (s *Server) ownKey() (key string, err error) {
 // Stall stops a replica from applying and confirming writes, while its link
 // stays up and it answers sentinels. Promotion loses what it has not applied.
 func (s *Server) Stall() error {
-	_, err := s.Do("CLIENT", "PAUSE", millis(time.Hour), "WRITE")
+	// Sentinels PUBLISH to replicas. Were that paused and not refused, their
+	// pings would queue behind it.
+	_, err := s.Session(
+		[]string{"ACL", "SETUSER", "default", "-publish"},
+		[]string{"CLIENT", "PAUSE", millis(time.Hour), "WRITE"})
 	return err
 }
 
 // Unstall undoes Stall.
 func (s *Server) Unstall() error {
-	_, err := s.Do("CLIENT", "UNPAUSE")
+	_, err := s.Session(
+		[]string{"CLIENT", "UNPAUSE"},
+		[]string{"ACL", "SETUSER", "default", "+publish"},
+		[]string{"CONFIG", "REWRITE"}) // a sentinel may have saved the refusal
 	return err
 }
 

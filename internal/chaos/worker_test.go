@@ -1,0 +1,238 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/holdfast/holdfast/lock"
+)
+
+// workerVariable holds a job as JSON. The test binary becomes a worker when it is set.
+const workerVariable = "HOLDFAST_CHAOS_WORKER"
+
+const (
+	tick    = 10 * time.Millisecond // between a holder's looks at its context
+	stalled = 3 * tick              // a longer gap means that the process stood still
+	permits = 2
+)
+
+// names lists every name that workers lock.
+var names = []string{"mutex", "fair", "rw", "semaphore", "left", "right", "quorum"}
+
+// habits are the settings that a scenario chooses for its workers.
+type habits struct {
+	Lease    time.Duration
+	Replicas int           // for lock.Config
+	Cling    bool          // hold each lock until it is lost
+	Late     time.Duration // go on for this long after a loss
+}
+
+// job is all that a worker process is told.
+type job struct {
+	habits
+	Name   string
+	Seed   uint64
+	URL    string
+	Spares []string          // URLs of the quorum's other members; no quorum without them
+	Routes map[string]string // the proxy to dial for each server
+}
+
+// target is a lock, and what holding it claims.
+type target struct {
+	kind   string
+	mutex  *lock.Mutex
+	claims []Claim
+}
+
+// worker takes locks and writes each change to a Hold on its standard output.
+type worker struct {
+	job
+	finish context.Context // ends when standard input does
+
+	mu     sync.Mutex
+	out    *json.Encoder
+	serial int
+}
+
+// work is a worker process's main function. It has a goroutine for each target.
+func work(spec string) {
+	finish, cancel := context.WithCancel(context.Background())
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+	w := &worker{finish: finish, out: json.NewEncoder(os.Stdout)}
+	if err := json.Unmarshal([]byte(spec), &w.job); err != nil {
+		log.Fatal(err)
+	}
+	var clients []*lock.Client
+	for i, url := range append([]string{w.URL}, w.Spares...) {
+		c := w.dial(url, i > 0)
+		defer c.Close()
+		clients = append(clients, c)
+	}
+	var contenders sync.WaitGroup
+	for i, t := range targets(clients) {
+		contenders.Go(func() { w.contend(t, rand.New(rand.NewPCG(w.Seed, uint64(i)))) })
+	}
+	contenders.Wait()
+}
+
+// targets returns every kind of lock. All but the quorum are on the first client.
+func targets(clients []*lock.Client) []target {
+	c, fenced := clients[0], lock.Fenced()
+	left, right, rw := c.Mutex("left"), c.Mutex("right"), c.RWMutex("rw", fenced)
+	both := []Claim{{"left", Exclusive}, {"right", Exclusive}}
+	list := []target{
+		// Twice, so that the mutex is also handed over within one client.
+		{"mutex", c.Mutex("mutex", fenced), []Claim{{"mutex", Exclusive}}},
+		{"mutex", c.Mutex("mutex", fenced), []Claim{{"mutex", Exclusive}}},
+		{"plain", left, both[:1]},
+		{"fair", c.Mutex("fair", fenced, lock.Fair()), []Claim{{"fair", Exclusive}}},
+		{"read", rw.Reader(), []Claim{{"rw", Shared}}},
+		{"write", rw.Writer(), []Claim{{"rw", Exclusive}}},
+		{"semaphore", c.Semaphore("semaphore", permits, fenced), []Claim{{"semaphore", permits}}},
+		{"all", lock.All(left, right), both},
+		{"all", lock.All(right, left), both},
+	}
+	if len(clients) > 1 {
+		var members []*lock.Mutex
+		for _, member := range clients {
+			members = append(members, member.Mutex("quorum"))
+		}
+		list = append(list, target{"quorum", lock.Quorum(members...), []Claim{{"quorum", Exclusive}}})
+	}
+	return list
+}
+
+// dial keeps trying, since a worker may be born in the middle of a fault.
+func (w *worker) dial(url string, lazy bool) *lock.Client {
+	config := lock.Config{
+		Replicas: w.Replicas,
+		Lazy:     lazy,
+		Logger:   slog.New(slog.DiscardHandler),
+		Defaults: []lock.Option{lock.Lease(w.Lease)},
+		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			route, ok := w.Routes[addr]
+			if !ok {
+				log.Fatalf("asked to dial %q, which is none of the servers", addr)
+			}
+			return new(net.Dialer).DialContext(ctx, network, route)
+		},
+	}
+	for {
+		if c, err := config.Dial(context.Background(), url); err == nil {
+			return c
+		}
+		time.Sleep(10 * tick)
+	}
+}
+
+// contend takes one lock again and again. It asks once more after being told to
+// finish, which shows that the healed system serves everyone.
+func (w *worker) contend(t target, random *rand.Rand) {
+	for last := false; !last; {
+		last = w.finish.Err() != nil
+		h := &Hold{ID: w.nextID(), Kind: t.kind, Claims: t.claims, State: Waiting}
+		held := w.acquire(t.mutex, h, random)
+		w.hold(held, h, w.holdTime(random))
+		if h.State = Released; h.Err != "" {
+			h.State = Lost
+		}
+		w.report(h)
+		_ = held.Unlock() // fails under faults, and then the lease runs out
+		time.Sleep(between(random, 0, 20*tick))
+	}
+}
+
+// holdTime is mostly short, for many grants, and otherwise long enough to span
+// renewals and to outlast the lease under a fault.
+func (w *worker) holdTime(random *rand.Rand) time.Duration {
+	switch {
+	case w.Cling:
+		return time.Hour
+	case random.IntN(12) == 0:
+		return between(random, 0, 3*w.Lease)
+	default:
+		return between(random, 0, 5*tick)
+	}
+}
+
+// acquire tries until it has the lock. Some attempts are cancelled in flight.
+func (w *worker) acquire(m *lock.Mutex, h *Hold, random *rand.Rand) *lock.Held {
+	for {
+		patience := time.Hour
+		if random.IntN(5) == 0 {
+			patience = between(random, 0, tick)
+		}
+		h.Asked = time.Now()
+		w.report(h)
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		held, err := m.Lock(ctx)
+		cancel()
+		if err == nil {
+			h.Granted, h.State, h.Err = time.Now(), Holding, ""
+			h.Token, _ = held.Token()
+			return held
+		}
+		h.Err = err.Error()
+		time.Sleep(5 * tick)
+	}
+}
+
+// hold stands for work that goes on until its context ends. It reads the clock
+// before each look, so the holder did take itself for one at h.Until.
+func (w *worker) hold(held *lock.Held, h *Hold, length time.Duration) {
+	var noticed, reported time.Time
+	for now := h.Granted; ; now = time.Now() {
+		err := context.Cause(held.Context())
+		if now.Sub(h.Until) > stalled {
+			// A process that wakes may run this before its timers, so it asks
+			// the clock, as any holder should before it acts.
+			err = held.Err()
+		}
+		if err != nil && noticed.IsZero() {
+			noticed, h.Err = now, err.Error()
+		}
+		if err != nil && now.Sub(noticed) >= w.Late {
+			return
+		}
+		h.Until = now
+		if now.Sub(h.Granted) >= length || w.finish.Err() != nil {
+			return
+		}
+		if now.Sub(reported) >= 5*tick {
+			w.report(h) // the last word, should the worker be killed
+			reported = now
+		}
+		time.Sleep(tick)
+	}
+}
+
+func (w *worker) nextID() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.serial++
+	return fmt.Sprintf("%s#%d", w.Name, w.serial)
+}
+
+func (w *worker) report(h *Hold) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.out.Encode(h); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func between(random *rand.Rand, shortest, longest time.Duration) time.Duration {
+	return shortest + time.Duration(random.Int64N(int64(longest-shortest)))
+}

@@ -1,0 +1,247 @@
+package failover
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/proxy"
+	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/watchdog"
+)
+
+// impatient spends less time than the default on replicas that will not answer.
+var impatient = lock.Config{Timeout: time.Second, Retries: 1}
+
+func startPair(t *testing.T) (primary, replica *redistest.Server) {
+	primary, replicas := redistest.Config{}.StartReplicated(t, 1)
+	return primary, replicas[0]
+}
+
+func TestGrantIsOnTheReplicaWhenLockReturns(t *testing.T) {
+	t.Parallel()
+	primary, replica := startPair(t)
+	link := proxy.Start(t, primary.Addr)
+	link.On(proxy.Any, proxy.Delay(50*time.Millisecond))
+	replica.Must(t, "REPLICAOF", "127.0.0.1", strings.TrimPrefix(link.Addr(), "127.0.0.1:"))
+	redistest.Eventually(t, "the replica to use the slow link", func() bool {
+		info, err := replica.Info("replication")
+		return err == nil && info["master_link_status"] == "up"
+	})
+	check(t, primary.AwaitReplicas(1))
+
+	h := locktest.Take(t.Context(), t, locktest.Dial(t, primary.URL()).Mutex("a"))
+	wantOn(t, replica, "a", h)
+}
+
+func TestStalledReplicaMeansNoGrantAndNothingLeft(t *testing.T) {
+	t.Parallel()
+	onEachTopology(t, func(t *testing.T, top topology) {
+		m := locktest.DialWith(t, impatient, top.url).Mutex("a")
+		check(t, top.replica.Stall())
+		for range 3 {
+			_, err := m.TryLock(t.Context())
+			locktest.WantErr(t, err, lock.ErrUnconfirmed)
+			locktest.WantFailure(t, err)
+		}
+		locktest.AwaitGone(t, top.primary.Endpoint, "a") // sooner than its lease
+
+		check(t, top.replica.Unstall())
+		check(t, top.primary.AwaitReplicas(1))
+		if keys := top.replica.Strings(t, "KEYS", "*"); len(keys) > 0 {
+			t.Errorf("the replica has %q", keys)
+		}
+		locktest.Release(t, locktest.Take(t.Context(), t, m))
+	})
+}
+
+func TestStalledReplicaIsPromotedWithoutTheUnconfirmedTries(t *testing.T) {
+	t.Parallel()
+	s := redistest.SentinelConfig{}.Start(t)
+	m := locktest.DialWith(t, impatient, s.URL()).Mutex("a")
+	check(t, s.Nodes[1].Stall())
+	for range 3 {
+		_, err := m.TryLock(t.Context())
+		locktest.WantErr(t, err, lock.ErrUnconfirmed)
+	}
+	primary, err := s.Failover()
+	check(t, err)
+	check(t, primary.Unstall())
+
+	if keys := primary.Strings(t, "KEYS", "*"); len(keys) > 0 {
+		t.Errorf("the new primary has %q", keys)
+	}
+	wantOn(t, primary, "a", takeEventually(t, m))
+}
+
+// WAIT on a new connection succeeds at once, unless that connection has written.
+func TestResentAcquireIsNotMistakenForConfirmed(t *testing.T) {
+	t.Parallel()
+	primary, replica := startPair(t)
+	p := proxy.Start(t, primary.Addr)
+	m := locktest.DialWith(t, impatient, p.URL()).Mutex("a")
+	check(t, replica.Stall())
+	lost := p.Once(proxy.ReplyTo(proxy.Word("acquire")), proxy.Cut)
+
+	_, err := m.TryLock(t.Context())
+	locktest.WantErr(t, err, lock.ErrUnconfirmed)
+	if !lost.Fired() {
+		t.Error("no reply was lost")
+	}
+}
+
+func TestUnconfirmedRenewalsEndTheHoldBeforeTheReplicaDropsIt(t *testing.T) {
+	t.Parallel()
+	primary, replica := startPair(t)
+	h := locktest.Take(t.Context(), t, locktest.Dial(t, primary.URL()).Mutex("a", lock.Lease(3*lease)))
+	check(t, replica.Stall())
+
+	locktest.WantErr(t, locktest.AwaitEnd(t, h), lock.ErrLost, watchdog.Unreachable)
+	if ttl := replica.TTL(t, "a"); ttl <= 0 {
+		t.Errorf("the holder was told after the replica's copy expired (TTL %v)", ttl)
+	}
+}
+
+func TestUnlockDoesNotQueueBehindAConfirmation(t *testing.T) {
+	t.Parallel()
+	primary, replica := startPair(t)
+	c := locktest.DialWith(t, lock.Config{Timeout: 10 * redistest.Patience}, primary.URL())
+	h := locktest.Take(t.Context(), t, c.Mutex("a"))
+	check(t, replica.Stall())
+	waiter := locktest.Wait(t.Context(), c.Mutex("b"))
+	blocked := func() bool {
+		info, err := primary.Info("clients")
+		return err == nil && info["blocked_clients"] == "1"
+	}
+	redistest.Eventually(t, "WAIT to block", blocked)
+
+	locktest.Release(t, h)
+	if !blocked() {
+		t.Error("Unlock outlasted the WAIT")
+	}
+	check(t, replica.Unstall())
+	locktest.Release(t, waiter.Held(t))
+}
+
+func TestDeadReplicaLeavesTheCountWellWithinALease(t *testing.T) {
+	slow(t)
+	onEachTopology(t, func(t *testing.T, top topology) {
+		c := locktest.Dial(t, top.url)
+		h := locktest.Take(t.Context(), t, c.Mutex("a"))
+		top.replica.Kill()
+
+		killed := time.Now()
+		locktest.Release(t, takeEventually(t, c.Mutex("{a}other")))
+		locktest.WantWithin(t, "time without grants", time.Since(killed), 0, 15*time.Second)
+		awaitRenewal(t, h, 30*time.Second)
+	})
+}
+
+func TestNewReplicaJoinsTheCount(t *testing.T) {
+	slow(t)
+	primary, replica := redistest.Start(t, "repl-diskless-sync no"), redistest.Start(t)
+	p := proxy.Start(t, primary.Addr)
+	m := locktest.Dial(t, p.URL()).Mutex("a")
+	confirmed := p.On(proxy.Request(proxy.Word("WAIT")), proxy.Pass)
+	locktest.Release(t, locktest.Take(t.Context(), t, m))
+	if confirmed.Fired() {
+		t.Fatal("WAIT was sent to a primary with no replicas")
+	}
+
+	check(t, replica.Follow(primary))
+	redistest.Eventually(t, "a confirmed grant", func() bool {
+		locktest.Release(t, locktest.Take(t.Context(), t, m))
+		return confirmed.Fired()
+	})
+}
+
+func TestConfigOverridesTheCount(t *testing.T) {
+	t.Parallel()
+	primary, replicas := redistest.Config{}.StartReplicated(t, 2)
+	try := func(count int) error {
+		config := impatient
+		config.Replicas = count
+		h, err := locktest.DialWith(t, config, primary.URL()).Mutex("a").TryLock(t.Context())
+		if err == nil {
+			locktest.Release(t, h)
+		}
+		locktest.AwaitGone(t, primary.Endpoint, "a")
+		return err
+	}
+	locktest.WantErr(t, try(3), lock.ErrUnconfirmed)
+
+	check(t, replicas[0].Stall())
+	locktest.WantErr(t, try(0), lock.ErrUnconfirmed)
+	locktest.WantErr(t, try(1), nil)
+
+	check(t, replicas[1].Stall())
+	locktest.WantErr(t, try(lock.NoReplicas), nil)
+}
+
+func TestLocksWorkWithOneWarningWhereWaitIsDenied(t *testing.T) {
+	t.Parallel()
+	for name, line := range map[string]string{
+		"by an ACL":  "user default on nopass ~* &* +@all -wait",
+		"as unknown": `rename-command WAIT ""`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			primary, replica := redistest.Start(t, "repl-diskless-sync no", line), redistest.Start(t)
+			check(t, replica.Follow(primary))
+			redistest.Eventually(t, "the replica to come online", func() bool {
+				info, err := primary.Info("replication")
+				return err == nil && strings.Contains(info["slave0"], "state=online")
+			})
+			var log locktest.Log
+			c := locktest.DialWith(t, lock.Config{Logger: log.Logger()}, primary.URL())
+
+			h := locktest.Take(t.Context(), t, c.Mutex("a", lock.Lease(lease)))
+			locktest.Release(t, locktest.Take(t.Context(), t, c.Mutex("b")))
+			locktest.WantHeldFor(t, 2*lease, h)
+			if warnings := log.Lines("WAIT"); len(warnings) != 1 {
+				t.Errorf("got warnings %q, want one about WAIT", log.Lines(""))
+			}
+		})
+	}
+}
+
+// Managed services fail over by moving a DNS name, and leave old connections
+// open on what is now a replica.
+func TestHoldSurvivesAFailoverByDNS(t *testing.T) {
+	t.Parallel()
+	const refusal = "-READONLY You can't write against a read only replica."
+	readOnly := regexp.MustCompile(`-[^\r\n]*READONLY[^\r\n]*`)
+	for name, spelling := range map[string]string{
+		"Redis 7": refusal + " script: 0123, on @user_script:1.",
+		"Redis 6": "-ERR Error running script (call to f_0123): @user_script:1: @user_script: 1: " + refusal,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			old, successor := startPair(t)
+			dns := proxy.Start(t, old.Addr)
+			refused := dns.On(func(pk *proxy.Packet) bool { return pk.Reply && readOnly.Match(pk.Data) },
+				func(pk *proxy.Packet) { pk.Data = readOnly.ReplaceAllLiteral(pk.Data, []byte(spelling)) })
+			c := locktest.Dial(t, dns.URL())
+			h := locktest.Take(t.Context(), t, c.Mutex("a", lock.Lease(3*lease)))
+			awaitRenewal(t, h, 3*lease) // so that renewals have a connection to the old primary
+
+			successor.Must(t, "REPLICAOF", "NO", "ONE")
+			dns.Retarget(successor.Addr)
+			check(t, old.Follow(successor))
+			check(t, successor.AwaitReplicas(1))
+
+			wantOn(t, successor, "b", locktest.Take(t.Context(), t, c.Mutex("b")))
+			awaitRenewal(t, h, 3*lease)
+			locktest.Release(t, h)
+			if successor.Exists(t, "a") {
+				t.Error("the unlock did not reach the new primary")
+			}
+			if !refused.Fired() {
+				t.Error("the old primary refused nothing")
+			}
+		})
+	}
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
-	"strconv"
 	"sync"
 	"time"
 
@@ -105,8 +104,8 @@ func (c *Call) Arg(parts ...string) {
 
 // Int adds a number as an argument.
 func (c *Call) Int(n int64) {
-	var digits [20]byte
-	c.Arg(string(strconv.AppendInt(digits[:0], n, 10)))
+	c.args = resp.AppendBulkInt(c.args, n)
+	c.nargs++
 }
 
 // Wait reports whether the call ended before ctx did. If it did not, it is

@@ -14,6 +14,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"runtime/pprof"
 	"sync"
@@ -116,6 +117,9 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	}
 	if away := Transient(err) && Code(err) == ""; err != nil && (!config.Lazy || !away) {
 		c.Close()
+		if op := new(net.OpError); away && (!errors.As(err, &op) || op.Op != "dial") {
+			err = fmt.Errorf("%w (use rediss:// if the server has TLS, and redis:// if not)", err)
+		}
 		return nil, err
 	}
 	return c, nil
@@ -124,7 +128,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 // Close drops every connection, and waits for the goroutines that read them.
 // Calls still under way end with an error.
 func (c *Client) Close() {
-	c.mu.Lock() // so that no node or subscriber starts after this
+	c.mu.Lock() // so that no subscriber starts after this
 	c.cancel()
 	c.mu.Unlock()
 	c.goroutines.Wait()
@@ -133,31 +137,22 @@ func (c *Client) Close() {
 // Start sends calls, which have one key and lane, together and in order. Learn
 // each outcome by [Call.Wait].
 //
-// On an idle connection Start does the exchange itself, which saves two
-// goroutine switches, so it may block until the reply comes or ctx ends.
+// On an idle Work connection, Start does the exchange itself, which saves two
+// goroutine switches. So there it may block, though only briefly if ctx can end.
 func (c *Client) Start(ctx context.Context, calls ...*Call) {
-	if l := c.route(calls); l != nil && !l.flyNow(ctx, calls) {
-		l.push(calls...)
-	}
-}
-
-// Send sends a call and gives its outcome to r. It never blocks.
-func (c *Client) Send(call *Call, r Receiver) {
-	call.receiver = r
-	if l := c.route([]*Call{call}); l != nil {
-		l.push(call)
-	}
-}
-
-// route returns the lane for calls, or fails them and returns nil.
-func (c *Client) route(calls []*Call) *lane {
 	p, err := c.view.Load().owner(calls[0].key)
 	if err != nil {
 		c.resurvey()
 		failAll(calls, err)
-		return nil
+	} else if l := p.lane(calls); !l.flyNow(ctx, calls) {
+		l.push(calls...)
 	}
-	return p.lane(calls)
+}
+
+// Send starts a call whose outcome goes to r.
+func (c *Client) Send(call *Call, r Receiver) {
+	call.receiver = r
+	c.Start(c.ctx, call)
 }
 
 // Command runs one command on the primary at addr. An error reply is its error.

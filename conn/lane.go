@@ -12,6 +12,11 @@ const (
 	maxFlights = 4   // connections that one lane uses at once
 	maxCalls   = 400 // calls in one flight
 
+	// inlineLimit is how long a caller that can be cancelled blocks in a read.
+	inlineLimit = 10 * time.Millisecond
+	// idlePing is how often an idle connection is tested. Hosted servers drop
+	// those that stay silent for minutes.
+	idlePing = 30 * time.Second
 	// fresh is how long after its last use the Retry lane trusts a connection.
 	fresh = 50 * time.Millisecond
 )
@@ -111,47 +116,17 @@ func (l *lane) flyNow(ctx context.Context, calls []*Call) bool {
 	}
 	w.flight.calls = append(w.flight.calls, calls...)
 	err := l.launch(w)
-	if err != nil || ctx.Done() == nil {
-		l.finish(l.land(w, err))
-		return true
+	if err != nil || ctx.Done() == nil || w.await(w.used.Add(inlineLimit)) {
+		l.finish(w, err)
+	} else {
+		go l.finish(w, nil) // so that the caller can watch its context
 	}
-
-	stop := context.AfterFunc(ctx, w.interrupter())
-	if w.in.Await() != nil && ctx.Err() != nil {
-		// The caller leaves. The reply is still wanted, to know what to undo.
-		w.disarm(stop)
-		go func() {
-			l.finish(l.land(w, w.conn.SetReadDeadline(w.used.Add(l.node.client.config.Timeout))))
-		}()
-		return true
-	}
-	landed := l.land(w, nil)
-	w.disarm(stop)
-	l.finish(landed)
 	return true
 }
 
-// interrupter returns a function that makes a blocked read of w return.
-func (w *wire) interrupter() func() {
-	if w.interrupt == nil {
-		w.interrupted = make(chan struct{}, 1)
-		w.interrupt = func() {
-			_ = w.conn.SetReadDeadline(time.Unix(1, 0))
-			w.interrupted <- struct{}{}
-		}
-	}
-	return w.interrupt
-}
-
-// disarm makes sure that an interruption cannot hit w's next read.
-func (w *wire) disarm(stop func() bool) {
-	if !stop() {
-		<-w.interrupted
-	}
-}
-
 // finish ends a flight that flyNow began.
-func (l *lane) finish(w *wire) {
+func (l *lane) finish(w *wire, err error) {
+	w = l.land(w, err)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.parkLocked(w)
@@ -189,27 +164,17 @@ func (l *lane) abort(calls []*Call, err error) {
 	failAll(slices.Concat(calls, queued), l.node.noAnswer(err))
 }
 
-// pingIdle tests the connections that have been idle for long.
-func (l *lane) pingIdle() {
-	var stale []*wire
+// keepAlive tests the connection that was used last, if it has been idle for
+// long, and closes the others that have.
+func (l *lane) keepAlive() {
 	l.mu.Lock()
-	for len(l.idle) > 0 && time.Since(l.idle[0].used) >= idlePing {
-		stale, l.idle = append(stale, l.idle[0]), l.idle[1:]
+	defer l.mu.Unlock()
+	for len(l.idle) > 1 && time.Since(l.idle[0].used) >= idlePing {
+		l.idle[0].close()
+		l.idle = l.idle[1:]
 	}
-	l.mu.Unlock()
-	for _, w := range stale {
-		if w.era != l.node.era.Load() || l.kind == Retry {
-			w.close()
-			continue
-		}
-		w.used = time.Now()
-		if _, err := w.exchange(w.used.Add(l.node.client.config.Timeout), "PING"); err != nil {
-			w.close()
-			l.node.broke(w)
-			continue
-		}
-		l.mu.Lock()
-		l.parkLocked(w)
-		l.mu.Unlock()
+	if len(l.idle) == 1 && time.Since(l.idle[0].used) >= idlePing && l.kind != Retry {
+		l.queue = append(l.queue, NewCommand(l.kind, "", "PING"))
+		l.staffLocked()
 	}
 }

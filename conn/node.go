@@ -4,14 +4,9 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/holdfast/holdfast/resp"
 )
-
-// idlePing is how often idle connections are tested. Hosted servers drop
-// those that stay silent for minutes.
-const idlePing = 30 * time.Second
 
 // node is one server, with the connections to it.
 type node struct {
@@ -42,10 +37,7 @@ func (c *Client) node(addr string, sentinel bool) *node {
 		n.lanes[i].init(n, Lane(i))
 	}
 	n.subscriber.node = n
-	if c.ctx.Err() == nil {
-		c.nodes[addr] = n
-		c.spawn("keepalive", n.keepAlive)
-	}
+	c.nodes[addr] = n
 	return n
 }
 
@@ -87,12 +79,4 @@ func (n *node) noAnswer(err error) error {
 		return ErrClosed
 	}
 	return fmt.Errorf("%w at %s: %w", ErrNoAnswer, n.addr, err)
-}
-
-func (n *node) keepAlive() {
-	for sleep(n.ctx, idlePing) {
-		for i := range n.lanes {
-			n.lanes[i].pingIdle()
-		}
-	}
 }

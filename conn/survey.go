@@ -206,6 +206,9 @@ func (c *Client) install(old, v *view) {
 			n.retire()
 			delete(c.nodes, addr)
 		}
+		for i := range n.lanes {
+			n.lanes[i].keepAlive()
+		}
 	}
 	c.mu.Unlock()
 	if moved {

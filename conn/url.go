@@ -30,194 +30,142 @@ type Target struct {
 // It does not use url.Parse, which refuses lists of hosts, misreads raw
 // passwords and quotes them. Its errors quote nothing but a parameter's name.
 func ParseURL(raw string) (Target, error) {
-	t, err := parseURL(strings.Trim(raw, " \t\r\n\"'\ufeff"))
-	if err != nil {
-		return Target{}, fmt.Errorf("bad Redis URL: %w", err)
+	p := urlParser{Target: Target{Network: "tcp"}, port: "6379"}
+	p.parse(strings.Trim(raw, " \t\r\n\"'\ufeff"))
+	if p.err != nil {
+		return Target{}, fmt.Errorf("bad Redis URL: %w", p.err)
 	}
-	return t, nil
+	return p.Target, nil
 }
 
-func parseURL(raw string) (Target, error) {
-	scheme, rest, ok := strings.Cut(raw, "://")
-	if !ok {
-		scheme, rest = "redis", raw
-	}
-	t, sentinel, err := parseScheme(strings.ToLower(scheme))
-	if err != nil {
-		return t, err
-	}
-	if rest, err = t.cutLogin(rest); err != nil {
-		return t, err
-	}
-	rest, fragment, hasFragment := strings.Cut(rest, "#")
-	rest, query, _ := strings.Cut(rest, "?")
-	p, err := parseQuery(query)
-	if err != nil {
-		return t, err
-	}
-	if hasFragment {
-		if !sentinel {
-			return t, errors.New("it has a #; in a password, write that as %23")
-		}
-		p["master"] = append(p["master"], fragment)
-	}
-
-	if t.Network == "unix" {
-		path, err := unescape(rest)
-		if err != nil || path == "" {
-			return t, cmp.Or(err, errors.New("the socket's path is missing"))
-		}
-		t.Addrs = []string{path}
-		return t, t.apply(p)
-	}
-
-	hosts, path, _ := strings.Cut(rest, "/")
-	path = strings.TrimRight(path, "/")
-	if sentinel && p["master"] == nil {
-		var name string
-		name, path, _ = strings.Cut(path, "/")
-		if name, err = unescape(name); err != nil || name == "" {
-			return t, cmp.Or(err, errors.New("the primary's name is missing: write redis+sentinel://host/name"))
-		}
-		p["master"] = []string{name}
-	}
-	if path != "" {
-		p["db"] = append(p["db"], path)
-	}
-	port := "6379"
-	if sentinel {
-		port = "26379"
-	}
-	for _, host := range append(strings.Split(hosts, ","), p["addr"]...) {
-		addr, err := parseHost(strings.TrimSpace(host), port)
-		if err != nil {
-			return t, err
-		}
-		if !slices.Contains(t.Addrs, addr) {
-			t.Addrs = append(t.Addrs, addr)
-		}
-	}
-	return t, t.apply(p)
+// urlParser goes on after an error, and keeps the first.
+type urlParser struct {
+	Target
+	sentinel bool
+	port, db string
+	err      error
 }
 
-func parseScheme(scheme string) (t Target, sentinel bool, err error) {
-	switch scheme {
-	case "unix", "redis+unix", "redis-socket", "redis+uds":
-		return Target{Network: "unix"}, false, nil
+func (p *urlParser) require(ok bool, problem string) {
+	if !ok && p.err == nil {
+		p.err = errors.New(problem)
 	}
-	base, sentinel := strings.CutSuffix(strings.Replace(scheme, "-", "+", 1), "+sentinel")
-	switch base {
+}
+
+func (p *urlParser) parse(s string) {
+	if scheme, rest, ok := strings.Cut(s, "://"); ok {
+		p.scheme(strings.ReplaceAll(strings.ToLower(scheme), "-", "+"))
+		s = rest
+	}
+	s, fragment, hasFragment := strings.Cut(p.login(s), "#")
+	p.require(!hasFragment || p.sentinel, "it has a #; in a password, write that as %23")
+	s, query, _ := strings.Cut(s, "?")
+	more := p.query(query)
+	p.set("the primary's name", &p.Master, fragment)
+
+	if p.Network == "unix" {
+		p.require(s != "", "the socket's path is missing")
+		p.Addrs = []string{p.unescape(s)}
+	} else {
+		hosts, path, _ := strings.Cut(s, "/")
+		for _, host := range append(strings.Split(hosts, ","), more...) {
+			p.host(strings.TrimSpace(host))
+		}
+		if p.sentinel && p.Master == "" {
+			name, db, _ := strings.Cut(path, "/")
+			p.Master, path = p.unescape(name), db
+		}
+		p.set("db", &p.db, strings.TrimRight(path, "/"))
+	}
+	p.require(p.Master != "" || !p.sentinel && p.SentinelUser+p.SentinelPassword == "",
+		"the primary's name is missing: write redis+sentinel://host/name")
+	db, err := strconv.ParseUint(cmp.Or(p.db, "0"), 10, 31)
+	p.require(err == nil, "the database is not a number")
+	p.DB = int(db)
+}
+
+func (p *urlParser) scheme(scheme string) {
+	switch scheme, p.sentinel = strings.CutSuffix(scheme, "+sentinel"); scheme {
 	case "redis", "valkey":
-		return Target{Network: "tcp"}, sentinel, nil
 	case "rediss", "valkeys":
-		return Target{Network: "tcp", TLS: true}, sentinel, nil
+		p.TLS = true
+	case "unix", "redis+unix", "redis+socket", "redis+uds":
+		p.Network = "unix"
+	default:
+		p.require(false, "the scheme is not redis, rediss, valkey, valkeys, unix or redis+sentinel")
 	}
-	return t, false, errors.New("the scheme is not redis, rediss, valkey, valkeys, unix or redis+sentinel")
+	if p.sentinel {
+		p.port = "26379"
+	}
 }
 
-// cutLogin takes the user and password from the front. They end at the last
+// login takes the user and password from the front of s. They end at the last
 // @, so that a password may hold a raw @, /, # or ?.
-func (t *Target) cutLogin(s string) (rest string, err error) {
+func (p *urlParser) login(s string) (rest string) {
 	at := strings.LastIndexByte(s, '@')
-	if at < 0 || t.Network == "unix" && s[0] == '/' {
-		return s, nil
+	if at < 0 || p.Network == "unix" && s[0] == '/' {
+		return s
 	}
-	login := s[:at]
-	if _, after, ok := strings.Cut(login, "?"); ok && strings.Contains(after, "=") {
-		return "", errors.New("an @ after a ? is ambiguous; in a password, write them as %40 and %3F")
-	}
-	user, password, ok := strings.Cut(login, ":")
+	_, afterMark, _ := strings.Cut(s[:at], "?")
+	p.require(!strings.Contains(afterMark, "="), "an @ after a ? is ambiguous; in a password, write them as %40 and %3F")
+	user, password, ok := strings.Cut(s[:at], ":")
 	if !ok {
-		user, password = "", login
+		user, password = "", user
 	}
-	if t.User, err = unescape(user); err != nil {
-		return "", err
-	}
-	t.Password, err = unescape(password)
-	return s[at+1:], err
+	p.User, p.Password = p.unescape(user), p.unescape(password)
+	return s[at+1:]
 }
 
-// params holds every value given for each setting, wherever in the URL.
-type params map[string][]string
-
-func parseQuery(query string) (params, error) {
-	p := params{}
-	for pair := range strings.SplitSeq(query, "&") {
-		name, value, _ := strings.Cut(pair, "=")
-		value, err := unescape(value)
-		if err != nil {
-			return nil, err
-		}
-		switch key := strings.ToLower(name); key {
-		case "db", "addr", "username", "password", "sentinel_username", "sentinel_password":
-			p[key] = append(p[key], value)
-		case "master_name", "master_set", "sentinelmasterid":
-			p[key], p["master"] = []string{value}, append(p["master"], value)
-		default:
-			if pair == "" {
-				continue
-			}
-			if p["password"] != nil || p["sentinel_password"] != nil {
-				return nil, errors.New("unknown parameter after the password; in a password, write & as %26")
-			}
-			return nil, fmt.Errorf("unknown parameter %q", name)
-		}
-	}
-	return p, nil
-}
-
-func (t *Target) apply(p params) error {
-	if p["master_name"] != nil {
+// query reads the parameters, and returns the hosts among them.
+func (p *urlParser) query(query string) (hosts []string) {
+	if strings.Contains("&"+query, "&master_name=") {
 		// In go-redis's spelling the login before the @ is the sentinels'.
-		t.SentinelUser, t.SentinelPassword, t.User, t.Password = t.User, t.Password, "", ""
+		p.SentinelUser, p.SentinelPassword, p.User, p.Password = p.User, p.Password, "", ""
 	}
-	var db string
-	for _, s := range []struct {
-		name  string
-		value *string
-	}{
-		{"db", &db}, {"master", &t.Master}, {"username", &t.User}, {"password", &t.Password},
-		{"sentinel_username", &t.SentinelUser}, {"sentinel_password", &t.SentinelPassword},
-	} {
-		for _, value := range p[s.name] {
-			if *s.value != "" && *s.value != value {
-				return fmt.Errorf("%s is given twice, with different values", s.name)
-			}
-			*s.value = value
+	settings := map[string]*string{
+		"db": &p.db, "username": &p.User, "password": &p.Password,
+		"sentinel_username": &p.SentinelUser, "sentinel_password": &p.SentinelPassword,
+		"master_name": &p.Master, "master_set": &p.Master, "sentinelMasterId": &p.Master,
+	}
+	secret := false // what follows may be the rest of a password
+	for pair := range strings.SplitSeq(query, "&") {
+		switch name, value, _ := strings.Cut(pair, "="); {
+		case name == "addr":
+			hosts = append(hosts, p.unescape(value))
+		case settings[name] != nil:
+			p.set(name, settings[name], value)
+			secret = secret || strings.HasSuffix(name, "password")
+		case pair != "":
+			p.require(!secret, "unknown parameter after the password; in a password, write & as %26")
+			p.require(false, "unknown parameter "+strconv.Quote(name))
 		}
 	}
-	if t.Master == "" && (p["master"] != nil || t.SentinelUser+t.SentinelPassword != "") {
-		return errors.New("the primary's name is missing: write redis+sentinel://host/name")
-	}
-	n, err := strconv.ParseUint(cmp.Or(db, "0"), 10, 31)
-	if err != nil {
-		return errors.New("the database is not a number")
-	}
-	t.DB = int(n)
-	return nil
+	return hosts
 }
 
-func parseHost(s, defaultPort string) (string, error) {
+func (p *urlParser) set(name string, setting *string, value string) {
+	value = cmp.Or(p.unescape(value), *setting)
+	p.require(*setting == "" || *setting == value, name+" is given twice, with different values")
+	*setting = value
+}
+
+func (p *urlParser) host(s string) {
 	host, port, err := net.SplitHostPort(s)
 	if err != nil {
-		host, port, err = net.SplitHostPort(s + ":" + defaultPort)
+		host, port, err = net.SplitHostPort(s + ":" + p.port)
 	}
-	if err == nil {
-		host, err = unescape(host) // an IPv6 zone is written %25eth0
+	host = p.unescape(host) // an IPv6 zone is written %25eth0
+	p.require(err == nil && s != "" && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r == '[' || r == ']' }),
+		"the host is missing or malformed; an IPv6 address goes in brackets")
+	n, err := strconv.ParseUint(port, 10, 16)
+	p.require(err == nil && n > 0, "the port is not a number from 1 to 65535")
+	if addr := net.JoinHostPort(cmp.Or(host, "localhost"), port); !slices.Contains(p.Addrs, addr) {
+		p.Addrs = append(p.Addrs, addr)
 	}
-	if err != nil || s == "" || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' }) {
-		return "", errors.New("the host is missing or malformed; an IPv6 address goes in brackets")
-	}
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return "", errors.New("the port is not a number from 1 to 65535")
-	}
-	return net.JoinHostPort(cmp.Or(host, "localhost"), port), nil
 }
 
-func unescape(s string) (string, error) {
+func (p *urlParser) unescape(s string) string {
 	s, err := url.PathUnescape(s)
-	if err != nil {
-		return "", errors.New("a % is not followed by two hex digits; in a password, write it as %25")
-	}
-	return s, nil
+	p.require(err == nil, "a % is not followed by two hex digits; in a password, write it as %25")
+	return s
 }

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -12,16 +13,14 @@ import (
 
 // wire is one connection. One goroutine uses it at a time.
 type wire struct {
-	conn    net.Conn
-	in      *resp.Reader
-	era     int64       // its node's, when it was dialled
-	used    time.Time   // when its last exchange began
-	unwatch func() bool // stops the node's end from closing it
+	conn     net.Conn
+	in       *resp.Reader
+	era      int64       // its node's, when it was dialled
+	used     time.Time   // when its last exchange began
+	deadline time.Time   // of that exchange
+	unwatch  func() bool // stops the node's end from closing it
 
 	flight flight
-
-	interrupt   func() // see interrupter
-	interrupted chan struct{}
 }
 
 // dial opens a connection and logs in, within one timeout.
@@ -109,11 +108,17 @@ func (w *wire) exchange(deadline time.Time, args ...string) (resp.Value, error) 
 
 // write sends b. The deadline holds for the replies too.
 func (w *wire) write(deadline time.Time, b []byte) error {
+	w.deadline = deadline
 	if err := w.conn.SetDeadline(deadline); err != nil {
 		return err
 	}
 	_, err := w.conn.Write(b)
 	return err
+}
+
+// await reports whether a reply begins to arrive by t.
+func (w *wire) await(t time.Time) bool {
+	return w.conn.SetReadDeadline(t) == nil && cmp.Or(w.in.Await(), w.conn.SetReadDeadline(w.deadline)) == nil
 }
 
 func (w *wire) close() {

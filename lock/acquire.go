@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"strconv"
@@ -11,19 +12,16 @@ import (
 	"github.com/holdfast/holdfast/watchdog"
 )
 
-// errOverdue means that the wait ran out with no answer to go by.
-var errOverdue = errors.New("overdue")
-
 // waiter is one call of Lock, while it is in a queue.
 type waiter struct {
 	hold  *hold
 	outer *hold // that a reader is nested in, if any
 	waits bool  // it is not a TryLock
 
-	queue         *queue
-	before, after *waiter
-	wake          chan struct{} // nil until it first sleeps
-	since         int           // the queue's refusals that came before its time
+	queue *queue
+	place *list.Element
+	wake  chan struct{} // look at the turn again
+	since int           // the queue's refusals that came before its time
 
 	call     *conn.Call // its acquire, while that is out
 	asking   bool       // it has a call out, or is about to leave
@@ -34,22 +32,11 @@ type waiter struct {
 	founded queue // the queue, if it was the first to come
 }
 
-// acquire asks Redis for h, and starts its lease.
-func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) error {
-	err := h.contend(ctx, wait, outer)
-	if errors.Is(err, errOverdue) {
-		// Only Redis can say that the lock is busy. A release may have been
-		// sent for h's field, so this is a new one.
-		err = h.contend(ctx, 0, outer)
-	}
-	return err
-}
-
-// contend waits in the lock's queue, and asks Redis whenever it is at the head
-// and there is reason to.
-func (h *hold) contend(ctx context.Context, wait time.Duration, outer *hold) (err error) {
+// acquire waits in the lock's queue, and asks Redis whenever it is at the head
+// and there is reason to. If it returns nil, h's lease has started.
+func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) (err error) {
 	c, began := h.mutex.client, time.Now()
-	w := &waiter{hold: h, outer: outer, waits: wait > 0}
+	w := &waiter{hold: h, outer: outer, waits: wait > 0, wake: make(chan struct{}, 1)}
 	if err := w.join(); err != nil {
 		return err
 	}
@@ -66,7 +53,7 @@ func (h *hold) contend(ctx context.Context, wait time.Duration, outer *hold) (er
 				c.conn.Start(ctx, call)
 			}
 			if !call.Wait(ctx) {
-				return ended(ctx)
+				return ctx.Err()
 			}
 			if done, err := w.judge(call); done {
 				return err
@@ -74,18 +61,21 @@ func (h *hold) contend(ctx context.Context, wait time.Duration, outer *hold) (er
 			continue
 		}
 
-		if overdue == nil && w.waits && wait != forever {
+		if overdue == nil && w.waits && wait <= maxLease {
 			overdue = time.After(wait - time.Since(began))
 		}
 		select {
 		case <-w.wake:
 			if ctx.Err() != nil {
-				return ended(ctx)
+				return ctx.Err()
 			}
 		case <-ctx.Done():
-			return ended(ctx)
+			return ctx.Err()
 		case <-overdue:
-			return w.verdict()
+			if err := w.verdict(); err != nil {
+				return err
+			}
+			overdue = time.After(10 * time.Millisecond)
 		}
 	}
 }
@@ -100,10 +90,8 @@ func (w *waiter) turn() (call *conn.Call, unsent bool, err error) {
 		return w.call, false, nil
 	case w.err != nil:
 		return nil, false, w.err
-	case q.first == w && q.due:
+	case q.head() == w && q.due:
 		return w.askLocked(false), true, nil
-	case w.wake == nil:
-		w.wake = make(chan struct{}, 1)
 	}
 	return nil, false, nil
 }
@@ -169,7 +157,8 @@ func (h *hold) grant(reply resp.Value, sent time.Time) (err error) {
 	return h.mutex.client.dog.Start(&h.lease, h, sent)
 }
 
-// verdict is w's error when its wait has run out.
+// verdict is w's error when its wait has run out. It is nil while there is no
+// answer to go by, since only Redis can say that the lock is busy.
 func (w *waiter) verdict() error {
 	q, c := w.queue, w.queue.client
 	c.mu.Lock()
@@ -177,10 +166,10 @@ func (w *waiter) verdict() error {
 	switch {
 	case q.busy:
 		return ErrBusy
-	case q.err != nil && w.told():
+	case w.told():
 		return q.err
 	}
-	return errOverdue
+	return nil
 }
 
 // told reports whether Redis has said busy to w, or to the head on its behalf.
@@ -189,18 +178,20 @@ func (w *waiter) told() bool { return w.queue.refusals > w.since }
 // leave takes w out of its queue. Unless it was granted the lock, what it may
 // have left in Redis is removed.
 func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
-	h, c := w.hold, w.queue.client
+	c := w.queue.client
 	c.mu.Lock()
 	w.queue.removeLocked(w, granted)
 	undo := !granted && (w.leftover || w.call != nil)
 	if granted {
 		c.holds++
+		if h := w.hold; h.owner != nil && c.owned[h.ownedKey()] == nil {
+			c.owned[h.ownedKey()] = h
+		}
 		c.waitTime.Observe(time.Since(began))
 		w.call.Free()
 		w.hold, w.outer, w.call = nil, nil, nil // the queue may keep w in memory
 	} else if undo {
 		c.releases++
-		w.hold = &hold{mutex: h.mutex, serial: h.serial} // h may try again, as another
 	}
 	c.attempts--
 	c.changed.Broadcast()
@@ -216,18 +207,10 @@ func (w *waiter) undo() {
 		w.queue.client.endRelease()
 		return
 	}
-	w.hold.releaseLater(time.Time{})
+	w.hold.releaseLater()
 }
 
-// nudge makes w look at its turn again. The channel is set before w sleeps, and
-// a waiter that has none will look anyway.
 func (w *waiter) nudge() {
-	w.queue.client.mu.Lock()
-	defer w.queue.client.mu.Unlock()
-	w.nudgeLocked()
-}
-
-func (w *waiter) nudgeLocked() {
 	select {
 	case w.wake <- struct{}{}:
 	default:

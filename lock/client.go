@@ -59,20 +59,22 @@ type Client struct {
 	retries  int
 	defaults []Option
 
-	closing, closed chan struct{} // no more waiting; no more holding
+	open context.Context // ends at Close
+	shut context.CancelFunc
 
 	// mu guards what follows, and every queue, waiter and hold. It is never
 	// held across I/O, or a call of the watchdog.
 	mu       sync.Mutex
 	changed  sync.Cond // a count below fell
+	closing  bool      // no more waiters may join
 	attempts int       // calls of Lock under way
 	holds    int
 	releases int // under way, with or without a caller
 	serial   uint64
 	queues   map[queueKey]*queue
-	owned    map[ownedKey]owned
+	owned    map[ownedKey]*hold
+	claims   map[ownedKey]chan struct{} // attempts at one; closed as each ends
 	watched  map[string][]*hold
-	watching int // holds in watched
 	waitTime watchdog.Histogram
 }
 
@@ -95,13 +97,13 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 		timeout:  cmp.Or(config.Timeout, conn.DefaultTimeout),
 		retries:  max(0, cmp.Or(config.Retries, 3)),
 		defaults: slices.Clone(config.Defaults),
-		closing:  make(chan struct{}),
-		closed:   make(chan struct{}),
 		queues:   map[queueKey]*queue{},
-		owned:    map[ownedKey]owned{},
+		owned:    map[ownedKey]*hold{},
+		claims:   map[ownedKey]chan struct{}{},
 		watched:  map[string][]*hold{},
 	}
 	c.changed.L = &c.mu
+	c.open, c.shut = context.WithCancel(context.Background())
 	c.dog = watchdog.New(watchdog.Config{Timeout: c.timeout, Logger: logger, Listeners: config.Listeners})
 	var err error
 	c.conn, err = conn.Config{
@@ -137,7 +139,7 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // left to run out, since their code may still be running. It returns nil.
 func (c *Client) Close() error {
 	c.failWaiters()
-	c.shut(c.closed)
+	c.shut()
 	c.dog.Close(ErrClosed)
 	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
 	defer cancel()
@@ -146,20 +148,12 @@ func (c *Client) Close() error {
 	return nil
 }
 
-func (c *Client) shut(gate chan struct{}) {
+func (c *Client) failWaiters() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !isShut(gate) {
-		close(gate)
-	}
-}
-
-func isShut(gate <-chan struct{}) bool {
-	select {
-	case <-gate:
-		return true
-	default:
-		return false
+	c.closing = true
+	for _, q := range c.queues {
+		q.failLocked(ErrClosed, true)
 	}
 }
 
@@ -174,7 +168,7 @@ func (c *Client) await(ctx context.Context, done func() bool) error {
 	defer c.mu.Unlock()
 	for !done() {
 		if ctx.Err() != nil {
-			return ended(ctx)
+			return ctx.Err()
 		}
 		c.changed.Wait()
 	}

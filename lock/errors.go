@@ -1,7 +1,6 @@
 package lock
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -55,13 +54,4 @@ func (m *Mutex) lost(cause error) error {
 		return m.explain(cause)
 	}
 	return m.explain(fmt.Errorf("%w: %w", ErrLost, cause))
-}
-
-// ended returns an error that matches both ctx's error and its cause.
-func ended(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
 }

@@ -107,7 +107,7 @@ func (m *Mutex) lockGroup(ctx context.Context, wait time.Duration) (*Held, error
 		select {
 		case <-time.After(min(left, rand.N(pause))):
 		case <-ctx.Done():
-			return nil, m.explain(ended(ctx))
+			return nil, m.explain(ctx.Err())
 		}
 	}
 }
@@ -178,7 +178,7 @@ func (m *Mutex) vote(ctx context.Context, s *set) error {
 		case <-split:
 			return refusal
 		case <-ctx.Done():
-			return m.explain(ended(ctx))
+			return m.explain(ctx.Err())
 		}
 	}
 	return nil

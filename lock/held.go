@@ -23,10 +23,7 @@ type Held struct {
 
 // grip is what is held: one lease, or a set of them.
 type grip interface {
-	// lead returns the hold that stands for it in messages.
-	lead() *hold
-	// live returns its holds that still stand.
-	live() []*hold
+	holds() []*hold // never empty, once a caller has it
 	err() error
 	expiry() time.Time
 	extend(ctx context.Context, d time.Duration) error
@@ -105,7 +102,7 @@ func (h *Held) unlock(undo bool) error {
 	h.unlocked = true
 	h.mu.Unlock()
 	if again {
-		return h.grip.lead().mutex.explain(ErrNotHeld)
+		return h.grip.holds()[0].mutex.explain(ErrNotHeld)
 	}
 	lost := h.end(cmp.Or(h.grip.err(), ErrNotHeld))
 	err := h.grip.unlock(h, undo)
@@ -127,7 +124,7 @@ func (h *Held) Expiry() time.Time { return h.grip.expiry() }
 
 // ID returns the holder's field in the lock's Hash. For [All] and [Quorum], it
 // is the first member's.
-func (h *Held) ID() string { return h.grip.lead().field() }
+func (h *Held) ID() string { return h.grip.holds()[0].field() }
 
 // Token returns the fencing token of a [Fenced] lock. [All] and [Quorum] have
 // none.

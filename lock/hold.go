@@ -24,6 +24,7 @@ type hold struct {
 	count   int32 // of Helds not yet unlocked
 	over    bool  // lost, or being released
 	watched bool
+	lingers bool // its release leaves the rest of a MinHold
 }
 
 // Terms is part of [watchdog.Holder].
@@ -86,16 +87,9 @@ func (h *hold) retireLocked() {
 	}
 }
 
-func (h *hold) lead() *hold       { return h }
+func (h *hold) holds() []*hold    { return []*hold{h} }
 func (h *hold) err() error        { return h.mutex.lost(h.lease.Err()) }
 func (h *hold) expiry() time.Time { return h.lease.Expiry() }
-
-func (h *hold) live() []*hold {
-	if h.err() != nil {
-		return nil
-	}
-	return []*hold{h}
-}
 
 func (h *hold) extend(ctx context.Context, d time.Duration) error {
 	m := h.mutex

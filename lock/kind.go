@@ -1,7 +1,7 @@
 package lock
 
 import (
-	_ "embed"
+	"embed"
 	"strconv"
 	"strings"
 	"time"
@@ -9,26 +9,18 @@ import (
 	"github.com/holdfast/holdfast/conn"
 )
 
-var (
-	//go:embed lua/prelude.lua
-	preludeLua string
-	//go:embed lua/driver.lua
-	driverLua string
-	//go:embed lua/mutex.lua
-	mutexLua string
-	//go:embed lua/fair.lua
-	fairLua string
-	//go:embed lua/read.lua
-	readLua string
-	//go:embed lua/write.lua
-	writeLua string
-	//go:embed lua/semaphore.lua
-	semaphoreLua string
-	//go:embed lua/inspect.lua
-	inspectLua string
-)
+//go:embed lua
+var lua embed.FS
 
-func script(body string) *conn.Script { return conn.NewScript(preludeLua + body + driverLua) }
+// script joins the files that make up the script called name.
+func script(name string) *conn.Script {
+	var source []byte
+	for _, file := range []string{"prelude", name, "driver"} {
+		text, _ := lua.ReadFile("lua/" + file + ".lua") // embedded, so it cannot fail
+		source = append(source, text...)
+	}
+	return conn.NewScript(string(source))
+}
 
 // How the names of a lock's other keys and its channels begin. They are part of
 // the stored format: see docs/format.md.
@@ -53,13 +45,13 @@ type kind struct {
 }
 
 var (
-	mutexKind     = &kind{script: script(mutexLua), holds: KindMutex, channel: mutexChannel}
-	fairKind      = &kind{script: script(fairLua), holds: KindMutex, channel: mutexChannel, keys: []string{queueList, queueTimes}, tracks: true}
-	readKind      = &kind{script: script(readLua), holds: KindRead, channel: rwChannel, keys: []string{writerMark}, shared: true}
-	writeKind     = &kind{script: script(writeLua), holds: KindWrite, channel: rwChannel, keys: []string{writerMark}, suffix: ":write", tracks: true}
-	semaphoreKind = &kind{script: script(semaphoreLua), holds: KindSemaphore, channel: mutexChannel, shared: true}
+	mutexKind     = &kind{script: script("mutex"), holds: KindMutex, channel: mutexChannel}
+	fairKind      = &kind{script: script("fair"), holds: KindMutex, channel: mutexChannel, keys: []string{queueList, queueTimes}, tracks: true}
+	readKind      = &kind{script: script("read"), holds: KindRead, channel: rwChannel, keys: []string{writerMark}, shared: true}
+	writeKind     = &kind{script: script("write"), holds: KindWrite, channel: rwChannel, keys: []string{writerMark}, suffix: ":write", tracks: true}
+	semaphoreKind = &kind{script: script("semaphore"), holds: KindSemaphore, channel: mutexChannel, shared: true}
 
-	inspectScript = script(inspectLua)
+	inspectScript = script("inspect")
 )
 
 // related is the name of a key or channel that belongs with the lock, in parts,
@@ -120,31 +112,35 @@ func (w *waiter) acquireRequest() *conn.Call {
 		h.addKeys(call, tokenKey)
 		op = "fenced"
 	}
-	var extra related
+	var extra string
 	switch {
-	case m.kind == readKind && w.outer != nil:
-		extra[0] = w.outer.field()
+	case w.outer != nil:
+		extra = w.outer.field()
 	case m.kind == semaphoreKind:
-		extra[0] = strconv.Itoa(m.permits)
+		extra = strconv.Itoa(m.permits)
 	case m.kind.tracks && w.waits:
-		extra = m.related(m.kind.channel)
+		extra = "waits"
 	}
-	return h.finish(call, op, millis(max(m.terms.Length, m.minHold)), extra[:]...)
+	return h.finish(call, op, millis(max(m.terms.Length, m.minHold)), extra)
 }
 
 func (h *hold) renewRequest(lane conn.Lane, lease time.Duration) *conn.Call {
 	return h.finish(h.begin(lane), "renew", millis(lease))
 }
 
-// releaseRequest leaves the lock in place for linger. A quiet one wakes nobody.
-func (h *hold) releaseRequest(linger time.Duration, quiet bool) *conn.Call {
+// releaseRequest is quiet if it is to wake nobody.
+func (h *hold) releaseRequest(quiet bool) *conn.Call {
+	var linger time.Duration
+	if h.lingers {
+		linger = max(0, h.mutex.minHold-h.lease.Age())
+	}
 	call := h.begin(conn.Work)
 	h.addKeys(call, h.mutex.kind.keys...)
 	var channel related
 	if !quiet {
 		channel = h.mutex.related(h.mutex.kind.channel)
 	}
-	return h.finish(call, "release", millis(max(0, linger)), channel[:]...)
+	return h.finish(call, "release", millis(linger), channel[:]...)
 }
 
 // channel is where h's waiter hears of releases.

@@ -88,7 +88,7 @@ func (m *Mutex) lock(ctx context.Context, wait time.Duration) (*Held, error) {
 	case m.err != nil:
 		return nil, m.err
 	case ctx.Err() != nil:
-		return nil, m.explain(ended(ctx))
+		return nil, m.explain(ctx.Err())
 	case m.group != nil:
 		return m.lockGroup(ctx, wait)
 	}

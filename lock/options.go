@@ -57,7 +57,8 @@ func Fair() Option {
 
 // MaxWait bounds the wait for a busy lock, after which the error is [ErrBusy].
 // Unlike a context's deadline, it does not bound the function given to Do. At 0
-// or less, Lock is TryLock.
+// or less, Lock is TryLock. Only Redis can say that a lock is busy, so until it
+// has answered once, the retries go on past d.
 func MaxWait(d time.Duration) Option {
 	return func(o *options) { o.wait = max(0, d) }
 }

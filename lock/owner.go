@@ -32,12 +32,6 @@ type ownedKey struct {
 	kind  Kind
 }
 
-// owned is what an owner has under one key: a hold, or an attempt at it.
-type owned struct {
-	hold    *hold
-	attempt chan struct{} // closed when that ends
-}
-
 func (h *hold) ownedKey() ownedKey {
 	return ownedKey{h.owner, h.mutex.terms.Name, h.mutex.kind.holds}
 }
@@ -46,13 +40,14 @@ func (h *hold) ownedKey() ownedKey {
 func (m *Mutex) enter(ctx context.Context, wait time.Duration) (*Held, error) {
 	h := &hold{mutex: m, count: 1}
 	h.first.grip, h.first.values = h, ctx
-	var err error
 	if h.owner, _ = ctx.Value(ownerKey{}).(*owner); h.owner != nil {
-		held, attempt := h.claim(ctx, &wait)
+		held, claimed := h.claim(ctx, &wait)
 		if held != nil {
 			return m.reenter(ctx, held)
 		}
-		defer func() { h.own(attempt, err == nil) }()
+		if claimed {
+			defer h.unclaim()
+		}
 	}
 	outer, err := h.nesting(ctx)
 	if err == nil {
@@ -65,66 +60,49 @@ func (m *Mutex) enter(ctx context.Context, wait time.Duration) (*Held, error) {
 }
 
 // claim returns a new share of the owner's hold, if it has one. Otherwise it
-// records that h is being tried for, and returns that attempt. If another
-// goroutine of the owner is trying, it waits for the outcome, out of *wait; if
-// that is used up, it returns neither.
-func (h *hold) claim(ctx context.Context, wait *time.Duration) (*Held, chan struct{}) {
-	c := h.mutex.client
+// claims the right to try for one. If another goroutine of the owner has that,
+// it waits for the outcome, out of *wait; once that is spent, h goes it alone.
+func (h *hold) claim(ctx context.Context, wait *time.Duration) (share *Held, claimed bool) {
+	c, key := h.mutex.client, h.ownedKey()
 	for {
 		c.mu.Lock()
-		o := c.owned[h.ownedKey()]
-		if o.hold != nil {
-			defer c.mu.Unlock()
-			o.hold.count++
-			o.hold.first.next = &Held{grip: o.hold, values: ctx, next: o.hold.first.next}
-			return o.hold.first.next, nil
-		}
-		if o.attempt == nil {
-			defer c.mu.Unlock()
-			o.attempt = make(chan struct{})
-			c.owned[h.ownedKey()] = o
-			return nil, o.attempt
+		owned, claim := c.owned[key], c.claims[key]
+		if owned != nil {
+			share = &Held{grip: owned, values: ctx, next: owned.first.next}
+			owned.first.next = share
+			owned.count++
+		} else if claim == nil {
+			c.claims[key] = make(chan struct{})
 		}
 		c.mu.Unlock()
+		if share != nil || claim == nil {
+			return share, share == nil
+		}
 
 		began := time.Now()
 		select {
-		case <-o.attempt:
 		case <-ctx.Done():
+			return nil, false
 		case <-time.After(max(*wait, c.grace())):
-		}
-		if *wait != forever {
+			*wait = 0
+			return nil, false
+		case <-claim:
 			*wait = max(0, *wait-time.Since(began))
-		}
-		if !isShut(o.attempt) {
-			return nil, nil
 		}
 	}
 }
 
-// own ends an attempt from claim, and makes h the owner's if it was granted.
-func (h *hold) own(attempt chan struct{}, granted bool) {
+func (h *hold) unclaim() {
 	c := h.mutex.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	o := c.owned[h.ownedKey()]
-	if attempt != nil && o.attempt == attempt {
-		o.attempt = nil
-	}
-	if granted && o.hold == nil {
-		o.hold = h
-	}
-	if c.owned[h.ownedKey()] = o; o == (owned{}) {
-		delete(c.owned, h.ownedKey())
-	}
-	if attempt != nil {
-		close(attempt)
-	}
+	close(c.claims[h.ownedKey()])
+	delete(c.claims, h.ownedKey())
 }
 
 // reenter completes a share from claim.
 func (m *Mutex) reenter(ctx context.Context, held *Held) (*Held, error) {
-	h := held.grip.lead()
+	h := held.grip.holds()[0]
 	err := h.err()
 	if err == nil && m.fenced && !h.mutex.fenced {
 		err = m.explain(errors.New("a Fenced lock cannot be nested in an unfenced hold"))
@@ -133,41 +111,27 @@ func (m *Mutex) reenter(ctx context.Context, held *Held) (*Held, error) {
 		err = h.storeCount(ctx)
 	}
 	if err != nil {
-		m.client.briefly(ctx, held.dropShare())
+		m.client.briefly(ctx, func() { _ = held.Unlock() })
 		return nil, err
 	}
 	return held, nil
 }
 
-// dropShare gives up a share that never reached a caller. What needs Redis is
-// left to the function that it returns.
-func (held *Held) dropShare() func() {
-	h := held.grip.lead()
+// exit removes one share of h, and reports whether it was the last.
+func (h *hold) exit(held *Held) bool {
 	c := h.mutex.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if h.count == 1 { // the others were unlocked meanwhile
-		return func() { _ = held.Unlock() }
-	}
-	h.exitLocked(held)
-	return func() { _ = h.storeCount(context.Background()) }
-}
-
-// exitLocked removes one share of h, and reports whether it was the last.
-func (h *hold) exitLocked(held *Held) bool {
 	for before := &h.first; before.next != nil; before = before.next {
 		if before.next == held {
 			before.next = held.next
 			break
 		}
 	}
-	if h.count--; h.count > 0 {
-		return false
-	}
-	if c := h.mutex.client; h.owner != nil && c.owned[h.ownedKey()].hold == h {
+	if h.count--; h.count == 0 && h.owner != nil && c.owned[h.ownedKey()] == h {
 		delete(c.owned, h.ownedKey())
 	}
-	return true
+	return h.count == 0
 }
 
 // storeCount writes the hold count to Redis. The owner's goroutines may race,
@@ -197,7 +161,7 @@ func (h *hold) nesting(ctx context.Context) (outer *hold, err error) {
 	if h.owner != nil {
 		for _, kind := range []Kind{KindWrite, KindRead, KindMutex, KindSemaphore} {
 			c.mu.Lock()
-			other := c.owned[ownedKey{h.owner, m.terms.Name, kind}].hold
+			other := c.owned[ownedKey{h.owner, m.terms.Name, kind}]
 			c.mu.Unlock()
 			switch {
 			case other == nil || kind == m.kind.holds || other.err() != nil:
@@ -212,9 +176,9 @@ func (h *hold) nesting(ctx context.Context) (outer *hold, err error) {
 		if held.Err() != nil {
 			continue
 		}
-		for _, other := range held.grip.live() {
+		for _, other := range held.grip.holds() {
 			switch o := other.mutex; {
-			case o.client != c || o.terms.Name != m.terms.Name:
+			case o.client != c || o.terms.Name != m.terms.Name || other.err() != nil:
 			case o.kind == readKind && m.kind == readKind:
 				outer = other
 			case o.kind != semaphoreKind || m.kind != semaphoreKind || m.permits == 1:

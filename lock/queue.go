@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"container/list"
 	"math"
 	"time"
 
@@ -29,9 +30,9 @@ type queueKey struct {
 // queue holds a client's waiters for one lock, in order of arrival. Only its
 // head talks to Redis. It exists while it has waiters.
 type queue struct {
-	client      *Client
-	key         queueKey
-	first, last *waiter
+	client  *Client
+	key     queueKey
+	waiters list.List // of *waiter
 
 	due         bool // the head should ask
 	timer       *time.Timer
@@ -56,7 +57,7 @@ func (w *waiter) join() error {
 	m, c := w.hold.mutex, w.hold.mutex.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if isShut(c.closing) {
+	if c.closing {
 		return ErrClosed
 	}
 	c.attempts++
@@ -70,34 +71,29 @@ func (w *waiter) join() error {
 	q := c.queues[key]
 	if q == nil {
 		q = &w.founded
-		q.client, q.key, q.first, q.due = c, key, w, true
+		q.client, q.key, q.due = c, key, true
 		c.queues[key] = q
-	} else {
-		w.before, q.last.after = q.last, w
 	}
-	w.queue, q.last, w.since = q, w, q.refusals
+	w.queue, w.place, w.since = q, q.waiters.PushBack(w), q.refusals
 	if q.busy {
 		w.since--
 	}
 	return nil
 }
 
-func (q *queue) removeLocked(w *waiter, granted bool) {
-	wasHead := q.first == w
-	if wasHead {
-		q.first = w.after
-	} else {
-		w.before.after = w.after
+// head returns the first waiter, or nil.
+func (q *queue) head() *waiter {
+	if e := q.waiters.Front(); e != nil {
+		return e.Value.(*waiter)
 	}
-	if w.after != nil {
-		w.after.before = w.before
-	} else {
-		q.last = w.before
-	}
-	w.before, w.after = nil, nil
+	return nil
+}
 
+func (q *queue) removeLocked(w *waiter, granted bool) {
+	wasHead := q.head() == w
+	q.waiters.Remove(w.place)
 	switch {
-	case q.first == nil:
+	case q.head() == nil:
 		delete(q.client.queues, q.key)
 		if q.timer != nil {
 			q.timer.Stop()
@@ -139,25 +135,18 @@ func (q *queue) failedLocked(err error, sent time.Time, waits bool) {
 	if waits && conn.Code(err) == "TRYAGAIN" {
 		q.refusals++ // its slot is on the move, which is worth waiting for
 	}
-	for w := q.last; w != nil && !w.told() && q.failures > q.client.retries; w = w.before {
-		w.failLocked(err)
+	if q.failures > q.client.retries {
+		q.failLocked(err, false)
 	}
 	q.pokeInLocked(retryPause(q.failures, sent))
 }
 
-func (w *waiter) failLocked(err error) {
-	w.err = err
-	w.nudgeLocked()
-}
-
-// failWaiters makes every waiter leave, now that no more can join.
-func (c *Client) failWaiters() {
-	c.shut(c.closing)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, q := range c.queues {
-		for w := q.first; w != nil; w = w.after {
-			w.failLocked(ErrClosed)
+// failLocked makes all waiters leave, or those that were never told busy.
+func (q *queue) failLocked(err error, all bool) {
+	for e := q.waiters.Front(); e != nil; e = e.Next() {
+		if w := e.Value.(*waiter); all || !w.told() {
+			w.err = err
+			w.nudge()
 		}
 	}
 }
@@ -179,15 +168,15 @@ func (q *queue) resumeLocked() {
 }
 
 func (q *queue) pokeLocked() {
-	if q.first != nil {
+	if w := q.head(); w != nil {
 		q.due = true
-		q.first.nudgeLocked()
+		w.nudge()
 	}
 }
 
 func (q *queue) pokeInLocked(d time.Duration) {
 	switch {
-	case q.first == nil:
+	case q.head() == nil:
 	case q.timer != nil:
 		q.timer.Reset(d)
 	default:
@@ -210,7 +199,7 @@ func (c *Client) passOn(h *hold) (q *queue, next *waiter, acquire *conn.Call) {
 	if q = c.queues[m.queueKey()]; q == nil {
 		return nil, nil, nil
 	}
-	if next = q.first; m.kind == mutexKind && !next.asking && next.err == nil &&
+	if next = q.head(); m.kind == mutexKind && !next.asking && next.err == nil &&
 		time.Since(q.turnBegan) < turnLength && c.conn.Owner(m.terms.Name).Replicas == 0 {
 		return q, next, next.askLocked(true)
 	}

@@ -14,35 +14,27 @@ import (
 
 func (h *hold) unlock(held *Held, undo bool) error {
 	m, c := h.mutex, h.mutex.client
-	c.mu.Lock()
-	last := h.exitLocked(held)
-	if last {
-		h.retireLocked()
-		c.releases++
-	}
-	c.mu.Unlock()
-	if !last {
+	if !h.exit(held) {
 		return h.storeCount(context.Background())
 	}
 
-	var lingerUntil time.Time
-	if m.minHold > 0 && !undo {
-		lingerUntil = time.Now().Add(m.minHold - h.lease.Age())
-	}
-	switch cause := h.lease.Stop(); {
-	case cause == ErrClosed: //nolint:errorlint // a loss may wrap it too
-		c.endRelease()
-		return m.lost(cause)
-	case cause != nil:
+	// Shutdown must not see the hold gone before its lease is stopped, or it
+	// would close the client under this call.
+	cause := h.lease.Stop()
+	c.mu.Lock()
+	h.lingers = m.minHold > 0 && !undo
+	h.retireLocked()
+	c.releases++
+	c.mu.Unlock()
+	if cause != nil {
 		// Redis may still have it. The caller has its answer, so is not kept long.
-		c.briefly(context.Background(), func() { h.releaseLater(lingerUntil) })
+		c.briefly(context.Background(), h.releaseLater)
 		return m.lost(cause)
 	}
-
-	err := h.release(lingerUntil)
+	err := h.release(c.retries, h.lease.Expiry())
 	h.lease.Finish(err)
-	if err != nil && conn.Transient(err) {
-		go h.releaseLater(lingerUntil)
+	if conn.Transient(err) {
+		go h.releaseLater()
 		return m.explain(fmt.Errorf("release not confirmed, but renewal has stopped: %w", err))
 	}
 	c.endRelease()
@@ -52,13 +44,13 @@ func (h *hold) unlock(held *Held, undo bool) error {
 	return m.explain(err)
 }
 
-// release removes h's field while the caller waits. If it can, it sends the
-// next local waiter's acquire along.
-func (h *hold) release(lingerUntil time.Time) error {
+// release removes h's field. If it can, it sends the next local waiter's
+// acquire along.
+func (h *hold) release(retries int, until time.Time) error {
 	c, ctx := h.mutex.client, context.Background()
 	q, next, acquire := c.passOn(h)
-	a, err := c.insist(ctx, c.retries, h.lease.Expiry(), func() *conn.Call {
-		call := h.releaseRequest(remainder(lingerUntil), acquire != nil)
+	a, err := c.insist(ctx, retries, until, func() *conn.Call {
+		call := h.releaseRequest(acquire != nil)
 		if acquire == nil {
 			c.conn.Start(ctx, call)
 			return call
@@ -82,17 +74,11 @@ func (h *hold) release(lingerUntil time.Time) error {
 	return nil
 }
 
-// releaseLater removes h's field, if Redis has it, for as long as it could. It
-// ends one of the client's releases.
-func (h *hold) releaseLater(lingerUntil time.Time) {
-	m, c, ctx := h.mutex, h.mutex.client, context.Background()
-	defer c.endRelease()
-	a, _ := c.insist(ctx, math.MaxInt, time.Now().Add(max(m.terms.Length, m.minHold)), func() *conn.Call {
-		call := h.releaseRequest(remainder(lingerUntil), false)
-		c.conn.Start(ctx, call)
-		return call
-	})
-	h.settle(a.Elems)
+// releaseLater removes h's field, for as long as Redis could have it. It ends
+// one of the client's releases.
+func (h *hold) releaseLater() {
+	_ = h.release(math.MaxInt, time.Now().Add(max(h.mutex.terms.Length, h.mutex.minHold)))
+	h.mutex.client.endRelease()
 }
 
 // settle follows a reader's release that asks for the other readers' timeout
@@ -131,12 +117,4 @@ func (c *Client) briefly(ctx context.Context, cleanUp func()) {
 	case <-ctx.Done():
 	case <-time.After(c.grace() / 3):
 	}
-}
-
-// remainder is the time left until t, which may be the zero time.
-func remainder(t time.Time) time.Duration {
-	if t.IsZero() {
-		return 0
-	}
-	return max(0, time.Until(t))
 }

@@ -39,16 +39,16 @@ func (c *Client) insist(ctx context.Context, retries int, until time.Time, start
 			return a, err
 		}
 		a.repeated = a.repeated || !a.sent.IsZero() && conn.Code(err) == ""
-		if failures > retries || isShut(c.closed) || !until.IsZero() && time.Now().After(until) {
+		if failures > retries || c.open.Err() != nil || !until.IsZero() && time.Now().After(until) {
 			return a, err
 		}
 		select {
 		case <-time.After(retryPause(failures, a.sent)):
-		case <-c.closed:
+		case <-c.open.Done():
 		case <-ctx.Done():
 		}
 	}
-	return a, ended(ctx)
+	return a, ctx.Err()
 }
 
 // retryPause spaces tries about 0.1, 0.4 and then 1.5 s apart. The time that

@@ -78,15 +78,10 @@ func (s *set) err() (cause error) {
 	return cause
 }
 
-func (s *set) lead() *hold {
-	members, _ := s.snapshot()
-	return members[0].grip.lead()
-}
-
-func (s *set) live() (holds []*hold) {
+func (s *set) holds() (holds []*hold) {
 	members, _ := s.snapshot()
 	for _, member := range members {
-		holds = append(holds, member.grip.live()...)
+		holds = append(holds, member.grip.holds()...)
 	}
 	return holds
 }
@@ -117,23 +112,27 @@ func (s *set) unlock(_ *Held, undo bool) error {
 	return cmp.Or(lost, s.each(func(member *Held) error { return member.unlock(undo) }))
 }
 
-// each calls f on all members at once. It succeeds if enough of them do, and
-// then waits only briefly for the rest.
 func (s *set) each(f func(*Held) error) error {
 	members, _ := s.snapshot()
-	results := make(chan error, len(members))
-	for _, member := range members {
-		go func() { results <- f(member) }()
+	return atOnce(len(members), s.need, s.grace, func(i int) error { return f(members[i]) })
+}
+
+// atOnce makes n calls of f in parallel. It succeeds if need of them do, and
+// then waits at most grace for the rest.
+func atOnce(n, need int, grace time.Duration, f func(i int) error) error {
+	results := make(chan error, n)
+	for i := range n {
+		go func() { results <- f(i) }()
 	}
 	var errs []error
 	var enough <-chan time.Time
-	for n := range members {
+	for done := range n {
 		select {
 		case err := <-results:
 			if err != nil {
 				errs = append(errs, err)
-			} else if n+1-len(errs) == s.need {
-				enough = time.After(s.grace)
+			} else if done+1-len(errs) == need {
+				enough = time.After(grace)
 			}
 		case <-enough:
 			return nil

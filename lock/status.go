@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -64,15 +63,6 @@ func (m *Mutex) ForceUnlock(ctx context.Context) (Status, error) {
 	return m.visit(func(m *Mutex) (Status, error) { return m.force(ctx) })
 }
 
-// Token returns the last fencing token given out for the name, or 0.
-func (m *Mutex) Token(ctx context.Context) (int64, error) {
-	if m.err != nil || m.group != nil {
-		return 0, m.err
-	}
-	token, err := m.token(ctx)
-	return token, m.explain(err)
-}
-
 // visit calls f on a single lock, or on all members of a group at once.
 func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
 	if m.err != nil {
@@ -84,20 +74,15 @@ func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
 		return s, m.explain(err)
 	}
 	s := Status{Name: m.terms.Name, Members: make([]Status, len(g.members))}
-	errs := make([]error, len(g.members))
-	var wg sync.WaitGroup
-	for i, member := range g.members {
-		wg.Go(func() { s.Members[i], errs[i] = member.visit(f) })
-	}
-	wg.Wait()
+	err := atOnce(len(g.members), g.need(), forever, func(i int) (err error) {
+		s.Members[i], err = g.members[i].visit(f)
+		return err
+	})
 	locked := slices.DeleteFunc(slices.Clone(s.Members), func(s Status) bool { return !s.Locked() })
 	if len(locked) >= g.need() || len(locked) > 0 && !g.quorum {
 		s.Kind = locked[0].Kind
 	}
-	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(g.members)-len(errs) < g.need() {
-		return s, errors.Join(errs...)
-	}
-	return s, nil
+	return s, err
 }
 
 // inspect runs an operation of lua/inspect.lua.
@@ -119,14 +104,6 @@ func (m *Mutex) read(ctx context.Context, command, prefix string, args ...string
 	})
 }
 
-func (m *Mutex) token(ctx context.Context) (int64, error) {
-	a, err := m.read(ctx, "GET", tokenKey)
-	if err != nil || a.Kind == resp.Null {
-		return 0, err
-	}
-	return strconv.ParseInt(a.Str, 10, 64)
-}
-
 func (m *Mutex) status(ctx context.Context) (Status, error) {
 	s := Status{Name: m.terms.Name}
 	a, err := m.inspect(ctx, "status", "", "", "")
@@ -140,14 +117,14 @@ func (m *Mutex) status(ctx context.Context) (Status, error) {
 		s.TTL = time.Duration(a.At(0).Int) * time.Millisecond
 	}
 	// The other keys are read apart, since an ACL may allow only the lock's own.
-	if s.Token, err = m.token(ctx); err != nil && conn.Code(err) != "NOPERM" {
-		return s, err
-	}
-	if a, err = m.read(ctx, "LRANGE", queueList, "0", "-1"); err != nil && conn.Code(err) != "NOPERM" {
-		return s, err
-	}
-	for _, waiter := range a.Elems {
+	token, tokenErr := m.read(ctx, "GET", tokenKey)
+	queue, queueErr := m.read(ctx, "LRANGE", queueList, "0", "-1")
+	s.Token, _ = strconv.ParseInt(token.Str, 10, 64)
+	for _, waiter := range queue.Elems {
 		s.Queue = append(s.Queue, waiter.Str)
+	}
+	if err = cmp.Or(tokenErr, queueErr); conn.Code(err) != "NOPERM" {
+		return s, err
 	}
 	return s, nil
 }

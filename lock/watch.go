@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// maxWatched bounds the holds whose keys Redis watches for one client,
-	// since a watched hold costs about twice as much to renew. The others
+	// maxWatched bounds the keys that Redis watches for one client,
+	// since a watched hold costs about twice as much to renew. Other holds
 	// learn of a deleted key at their next renewal.
 	maxWatched = 4096
 	// recheckDelay lets many changes to one key share one check.
@@ -21,9 +21,8 @@ const (
 func (h *hold) Check() {
 	c, name := h.mutex.client, h.mutex.terms.Name
 	c.mu.Lock()
-	if !h.watched && !h.over && c.watching < maxWatched {
+	if !h.watched && !h.over && len(c.watched) < maxWatched {
 		h.watched, c.watched[name] = true, append(c.watched[name], h)
-		c.watching++
 	}
 	watched := h.watched
 	c.mu.Unlock()
@@ -48,7 +47,6 @@ func (h *hold) unwatchLocked() {
 	}
 	c, name := h.mutex.client, h.mutex.terms.Name
 	h.watched = false
-	c.watching--
 	if c.watched[name] = slices.DeleteFunc(c.watched[name], func(o *hold) bool { return o == h }); len(c.watched[name]) == 0 {
 		delete(c.watched, name)
 	}

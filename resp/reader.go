@@ -107,28 +107,18 @@ func (r *Reader) bulk(n int64) (Value, error) {
 	if n < 0 || n > MaxBulk {
 		return Value{}, fmt.Errorf("%w: bulk length %d is outside 0 to %d", ErrProtocol, n, MaxBulk)
 	}
-	size := int(n)
-	if err := r.spend(size); err != nil {
+	if err := r.spend(int(n)); err != nil {
 		return Value{}, err
 	}
 	var text strings.Builder
-	for text.Len() < size {
-		chunk, err := r.in.Peek(min(size-text.Len(), MaxLine))
-		if err != nil {
-			return Value{}, err
-		}
-		text.Write(chunk)
-		_, _ = r.in.Discard(len(chunk)) // cannot fail after Peek
-	}
-	end, err := r.in.Peek(2)
-	if err != nil {
+	if _, err := io.CopyN(&text, r.in, n+2); err != nil {
 		return Value{}, err
 	}
-	if string(end) != "\r\n" {
+	s, ok := strings.CutSuffix(text.String(), "\r\n")
+	if !ok {
 		return Value{}, fmt.Errorf("%w: bulk string longer than its length", ErrProtocol)
 	}
-	_, _ = r.in.Discard(2)
-	return Value{Kind: Bulk, Str: text.String()}, nil
+	return Value{Kind: Bulk, Str: s}, nil
 }
 
 func (r *Reader) array(n int64, depth int) (Value, error) {

@@ -39,7 +39,6 @@ const (
 	Unreachable              // no renewal was confirmed in time
 	Expired                  // it was fixed, and its time is up
 	Vetoed                   // its strategy ended it
-	causes
 )
 
 func (c Cause) Error() string {
@@ -56,7 +55,6 @@ const (
 	Retried
 	Lost
 	Released
-	eventKinds
 )
 
 func (k EventKind) String() string {
@@ -82,12 +80,12 @@ type mailbox struct {
 	open     bool
 }
 
-func (d *Watchdog) emitLocked(kind EventKind, l *Lease) {
-	d.stats.events[kind]++
+func (d *Watchdog) emitLocked(kind EventKind, count *uint64, l *Lease) {
+	*count++
 	for i := range d.mailboxes {
 		m := &d.mailboxes[i]
 		if len(m.events) == maxBacklog {
-			d.stats.dropped++
+			d.stats.DroppedEvents++
 			continue
 		}
 		m.events = append(m.events, Event{kind, l.holder.Terms().Name, int(l.failures), l.err})

@@ -76,8 +76,8 @@ func (d *Watchdog) Start(l *Lease, holder Holder, sent time.Time) error {
 	if now.until(l.stop) < tick {
 		return ErrStale
 	}
-	d.stats.leases[Initial]++
-	d.emitLocked(Acquired, l)
+	d.leases[Initial]++
+	d.emitLocked(Acquired, &d.stats.Acquired, l)
 	d.planLocked(l, sent.Sub(d.epoch)+holder.Terms().Length/3, now)
 	return nil
 }
@@ -112,7 +112,7 @@ func (d *Watchdog) failLocked(l *Lease, err error, now moment) {
 	l.err = err
 	l.failures++
 	d.moveLocked(l, Retrying)
-	d.emitLocked(Retried, l)
+	d.emitLocked(Retried, &d.stats.Retried, l)
 	if l.failures == 3 {
 		d.logLocked(&d.failing, "holdfast: renewals keep failing", l.holder.Terms().Name, l.err, now)
 	}
@@ -136,13 +136,12 @@ func (l *Lease) overdue() error {
 
 func (d *Watchdog) loseLocked(l *Lease, cause error, now moment) {
 	if l.state < Terminating {
-		d.stats.holdTime.Observe(now.mono - l.began)
+		d.stats.HoldTime.Observe(now.mono - l.began)
 	}
 	d.endLocked(l, cause)
 	var kind Cause
 	errors.As(cause, &kind)
-	d.stats.lost[kind]++
-	d.emitLocked(Lost, l)
+	d.emitLocked(Lost, &d.losses[kind], l)
 	d.logLocked(&d.losing, "holdfast: lock lost", l.holder.Terms().Name, l.err, now)
 }
 
@@ -153,8 +152,8 @@ func (d *Watchdog) endLocked(l *Lease, cause error) {
 }
 
 func (d *Watchdog) moveLocked(l *Lease, to State) {
-	d.stats.leases[l.state]--
-	d.stats.leases[to]++
+	d.leases[l.state]--
+	d.leases[to]++
 	l.state = to
 }
 
@@ -206,8 +205,8 @@ func (l *Lease) Confirm(sent time.Time, length time.Duration) {
 		if d.prolongLocked(l, sent, length) {
 			l.failures, l.err = 0, nil
 			d.moveLocked(l, Running)
-			d.stats.renewalTime.Observe(now.mono - sent.Sub(d.epoch))
-			d.emitLocked(Renewed, l)
+			d.stats.RenewalTime.Observe(now.mono - sent.Sub(d.epoch))
+			d.emitLocked(Renewed, &d.stats.Renewed, l)
 			d.planLocked(l, sent.Sub(d.epoch)+length/3, now)
 		}
 		return nil
@@ -245,7 +244,7 @@ func (l *Lease) Stop() error {
 		l.err = nil
 		d.wheel.remove(l)
 		d.moveLocked(l, Terminating)
-		d.stats.holdTime.Observe(now.mono - l.began)
+		d.stats.HoldTime.Observe(now.mono - l.began)
 		return nil
 	})
 }
@@ -261,5 +260,5 @@ func (l *Lease) Finish(err error) {
 		return
 	}
 	d.endLocked(l, err)
-	d.emitLocked(Released, l)
+	d.emitLocked(Released, &d.stats.Released, l)
 }

@@ -36,29 +36,17 @@ func (h *Histogram) Observe(d time.Duration) {
 	}
 }
 
-type counters struct {
-	events                [eventKinds]uint64
-	lost                  [causes]uint64
-	leases                [Dead + 1]int
-	dropped               uint64
-	renewalTime, holdTime Histogram
-}
-
 // Stats returns the counters as they stand.
 func (d *Watchdog) Stats() Stats {
 	d.mu.Lock()
-	c := d.stats
-	d.mu.Unlock()
-	s := Stats{
-		Acquired: c.events[Acquired], Renewed: c.events[Renewed], Retried: c.events[Retried], Released: c.events[Released],
-		Lost: map[Cause]uint64{}, Leases: map[State]int{},
-		DroppedEvents: c.dropped, RenewalTime: c.renewalTime, HoldTime: c.holdTime,
+	defer d.mu.Unlock()
+	s := d.stats
+	s.Lost, s.Leases = map[Cause]uint64{}, map[State]int{}
+	for cause, n := range d.losses {
+		s.Lost[Cause(cause)] = n
 	}
-	for cause := range causes {
-		s.Lost[cause] = c.lost[cause]
-	}
-	for state := range Dead {
-		s.Leases[state] = c.leases[state]
+	for state, n := range d.leases[:Dead] {
+		s.Leases[State(state)] = n
 	}
 	return s
 }

@@ -50,7 +50,9 @@ type Watchdog struct {
 	alarmAt   time.Duration
 	lead      time.Duration // of the wall clock over the monotonic one
 	closed    error
-	stats     counters
+	stats     Stats // but for its maps, which are:
+	losses    [Vetoed + 1]uint64
+	leases    [Dead + 1]int
 	mailboxes []mailbox
 
 	failing, losing, panicking sampler
@@ -150,21 +152,14 @@ func (d *Watchdog) run() {
 		for _, l := range todo.lost {
 			l.holder.Lost(l.err)
 		}
-		if len(todo.renew)+len(todo.retry)+len(todo.check) > 0 {
-			go todo.send() // even encoding a million requests must not delay a loss
-		}
-	}
-}
-
-func (todo chores) send() {
-	for _, l := range todo.retry {
-		l.holder.Renew(true)
-	}
-	for _, l := range todo.renew {
-		l.holder.Renew(false)
-	}
-	for _, l := range todo.check {
-		l.holder.Check()
+		go func() { // even encoding a million requests must not delay a loss
+			for i, l := range append(todo.retry, todo.renew...) {
+				l.holder.Renew(i < len(todo.retry))
+			}
+			for _, l := range todo.check {
+				l.holder.Check()
+			}
+		}()
 	}
 }
 

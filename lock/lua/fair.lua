@@ -11,19 +11,17 @@ local function leave(k, field)
   end
 end
 
--- head drops dead waiters from the front. It returns the first live one, its
--- deadline, and whether any was dropped.
+-- head drops dead waiters from the front. It returns the first live one, and
+-- its deadline, at which those behind it ask again.
 local function head(k, now)
-  local dropped = false
   while true do
     local first = redis.call('LINDEX', KEYS[k + 1], 0)
     local deadline = first and tonumber(redis.call('ZSCORE', KEYS[k + 2], first) or 0)
     if not first or deadline > now then
-      return first, deadline, dropped
+      return first, deadline
     end
     redis.call('LPOP', KEYS[k + 1])
     redis.call('ZREM', KEYS[k + 2], first)
-    dropped = true
   end
 end
 
@@ -55,26 +53,23 @@ local function enqueue(k, field, now)
   end
 end
 
--- acquire joins the queue only if it is given the channel.
-function op.acquire(k, field, lease, channel)
+-- acquire joins the queue only if its caller will wait.
+function op.acquire(k, field, lease, waits)
   local key = KEYS[k]
   local ttl = redis.call('PTTL', key)
   if ttl ~= -2 and op.renew(k, field, lease) == 1 then
     return GRANTED
   end
   local now = millis()
-  local first, deadline, dropped = head(k, now)
+  local first, deadline = head(k, now)
   if ttl == -2 and (not first or first == field) then
     redis.call('HSET', key, field, '1')
     redis.call('PEXPIRE', key, lease)
     leave(k, field)
     return GRANTED
   end
-  if channel ~= '' then
+  if waits ~= '' then
     enqueue(k, field, now)
-    if ttl == -2 and dropped then
-      publish(channel .. ':' .. first, '0')
-    end
   end
   return busy(ttl == -2 and deadline - now or ttl)
 end

@@ -7,18 +7,18 @@ local function deadlineOf(value)
   return tonumber(string.match(value, ' (%d+)$'))
 end
 
--- permit returns a live holder's count and deadline, or nil.
-local function permit(key, field, now)
-  local value = redis.call('HGET', key, field)
-  if value and deadlineOf(value) > now then
-    return string.match(value, '^%d+'), deadlineOf(value)
+-- update rewrites a live holder's field. It keeps the count unless given one,
+-- and the deadline unless ms from now is later. It returns 1, or 0 if the
+-- permit is gone.
+local function update(key, field, count, ms)
+  local now, value = millis(), redis.call('HGET', key, field)
+  if not value or deadlineOf(value) <= now then
+    return 0
   end
-end
-
-local function store(key, field, count, deadline, now)
-  redis.call('HDEL', key, '') -- no such field; lets it work when memory is full
-  redis.call('HSET', key, field, count .. ' ' .. integer(deadline))
-  return prolong(key, integer(deadline - now))
+  local deadline = math.max(deadlineOf(value), now + ms)
+  prolong(key, integer(deadline - now))
+  redis.call('HSET', key, field, (count or string.match(value, '^%d+')) .. ' ' .. integer(deadline))
+  return 1
 end
 
 -- sweep drops dead holders, and returns the ms until the next one could die.
@@ -36,15 +36,11 @@ local function sweep(key, now)
 end
 
 function op.renew(k, field, lease)
-  local now = millis()
-  local count, deadline = permit(KEYS[k], field, now)
-  return count and store(KEYS[k], field, count, math.max(deadline, now + lease), now) or 0
+  return update(KEYS[k], field, nil, lease)
 end
 
 function op.count(k, field, count)
-  local now = millis()
-  local held, deadline = permit(KEYS[k], field, now)
-  return held and store(KEYS[k], field, count, deadline, now) or 0
+  return update(KEYS[k], field, count, 0)
 end
 
 function op.acquire(k, field, lease, permits)
@@ -63,19 +59,18 @@ function op.acquire(k, field, lease, permits)
       return busy(soonest)
     end
   end
-  redis.call('HSET', key, 'mode', mode)
-  store(key, field, '1', now + lease, now)
+  redis.call('HSET', key, 'mode', mode, field, '1 ' .. integer(now + lease))
+  prolong(key, lease)
   return GRANTED
 end
 
 -- release returns 1, or 0 if the permit was gone.
 function op.release(k, field, linger, channel)
   local key, now = KEYS[k], millis()
-  local held = permit(key, field, now)
-  if held and linger ~= '0' then
-    return store(key, field, '1', now + linger, now)
-  end
-  if redis.call('HDEL', key, field) == 1 then
+  local held = update(key, field, nil, linger)
+  if held == 1 and linger ~= '0' then
+    redis.call('HSET', key, field, '1 ' .. integer(now + linger))
+  elseif redis.call('HDEL', key, field) == 1 then
     if redis.call('HLEN', key) <= 64 then -- in a small one, look for the dead too
       sweep(key, now)
     end
@@ -84,5 +79,5 @@ function op.release(k, field, linger, channel)
     end
     publish(channel, '0')
   end
-  return held and 1 or 0
+  return held
 end

@@ -763,9 +763,9 @@ func TestTokensGrowWithEveryHold(t *testing.T) {
 		var last int64
 		check := func(token int64, ok bool) {
 			s.Helper()
-			stored, err := s.b.Mutex(name).Token(s.ctx)
-			if !ok || token <= last || err != nil || stored != token {
-				s.Fatalf("after %d came token %d (%v), with the counter at %d (%v)", last, token, ok, stored, err)
+			stored, err := s.b.Mutex(name).Status(s.ctx)
+			if !ok || token <= last || err != nil || stored.Token != token {
+				s.Fatalf("after %d came token %d (%v), with the counter at %d (%v)", last, token, ok, stored.Token, err)
 			}
 			last = token
 		}
@@ -833,9 +833,9 @@ func TestPlainLockHasNoTokenButExcludesAFencedOne(t *testing.T) {
 		locktest.WantBusy(s, s.b.Mutex(name, lock.Fenced()))
 		_, ofHold := h.Token()
 		_, ofContext := lock.Token(h.Context())
-		stored, err := s.a.Mutex(name).Token(s.ctx)
-		if ofHold || ofContext || stored != 0 || err != nil {
-			s.Errorf("tokens: hold %v, context %v, counter %d (%v)", ofHold, ofContext, stored, err)
+		stored, err := s.a.Mutex(name).Status(s.ctx)
+		if ofHold || ofContext || stored.Token != 0 || err != nil {
+			s.Errorf("tokens: hold %v, context %v, counter %d (%v)", ofHold, ofContext, stored.Token, err)
 		}
 		s.wantKeys(name)
 	})

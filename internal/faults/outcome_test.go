@@ -39,8 +39,8 @@ func TestLostReplyToAFencedAcquireGivesTheNewestToken(t *testing.T) {
 		h := s.take(s.a, lock.Fenced())
 		s.await(fault)
 		s.wantCount(h, 1)
-		if stored, err := s.b.Mutex(name).Token(s.ctx); err != nil || stored != locktest.Token(s, h) {
-			s.Errorf("the token is %d and the counter %d (%v)", locktest.Token(s, h), stored, err)
+		if stored, err := s.b.Mutex(name).Status(s.ctx); err != nil || stored.Token != locktest.Token(s, h) {
+			s.Errorf("the token is %d and the counter %d (%v)", locktest.Token(s, h), stored.Token, err)
 		}
 	})
 }

@@ -192,6 +192,17 @@ func TestSignalWhileRunning(t *testing.T) {
 	}
 }
 
+func TestSignalCutsTheReleaseShort(t *testing.T) {
+	slow(t)
+	h, redis := setUp(t)
+	link := proxy.Start(t, redis.Addr)
+	tr := h.trace("echo ready; exec sleep 60", "--url", link.URL(), "--timeout", "2s")
+	link.Blackhole()
+	tr.signal(syscall.SIGTERM)
+	// The library's own message, with its cause, comes only after every retry.
+	tr.wait().says(128+15, "release not confirmed; the lock will be free")
+}
+
 func TestOtherSignalsArePassedOn(t *testing.T) {
 	h, _ := setUp(t)
 	tr := h.trace(`echo ready; exec sleep 60`)

@@ -197,20 +197,22 @@ func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
 	var held *lock.Held
 	client, err := cfg.Dial(ctx, r.resolveURL())
 	if err == nil {
-		defer client.Close()
-		held, err = r.acquire(ctx, client)
-	}
-	if sig := stopWatching(); sig != 0 {
-		if held != nil {
-			_ = held.Unlock() // failing that, the lease runs out
+		if held, err = r.acquire(ctx, client); err != nil {
+			_ = client.Close() // which undoes a grant that came too late
 		}
-		return job.Result{Signal: sig}, nil
 	}
-	if err != nil {
-		return job.Result{}, err
+	sig := stopWatching()
+	result := job.Result{Signal: sig, Interrupted: sig != 0}
+	switch {
+	case sig != 0 && err != nil:
+		return result, nil
+	case sig != 0:
+		return result, r.release(client, held, result, signals)
+	case err != nil:
+		return result, err
 	}
 
-	result, err := job.Run(job.Spec{
+	result, err = job.Run(job.Spec{
 		Path: r.path, Args: r.argv, Env: r.environment(held),
 		Deadline: func() time.Time { return held.Expiry().Add(-r.margin()) },
 		Grace:    r.grace,
@@ -224,7 +226,7 @@ func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
 	if err != nil {
 		return result, err
 	}
-	return result, r.release(held, result)
+	return result, r.release(client, held, result, signals)
 }
 
 // cancelOnSignal returns a context that the first signal ends. After stop,
@@ -246,24 +248,6 @@ func cancelOnSignal(signals <-chan os.Signal) (ctx context.Context, stop func() 
 		sig, _ := (<-first).(syscall.Signal)
 		return sig
 	}
-}
-
-func (r *runCommand) release(held *lock.Held, result job.Result) error {
-	err := cmp.Or(held.Err(), held.Unlock())
-	switch {
-	case errors.Is(err, lock.ErrLost) && result.Cut:
-		return fmt.Errorf("%w; the command was ended", err)
-	case errors.Is(err, lock.ErrLost):
-		return err
-	case result.Cut:
-		return fmt.Errorf("%w: %s was not renewed in time; the command was ended", lock.ErrLost, word(r.name))
-	case err != nil:
-		// The command ran under the lock to its end, so its code stands.
-		say("%v; the lock will be free within %v", err, max(r.lease, r.minHold))
-	case r.verbose:
-		say("released %s", word(r.name))
-	}
-	return nil
 }
 
 func (r *runCommand) environment(held *lock.Held) []string {

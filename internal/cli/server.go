@@ -45,6 +45,8 @@ func (s *server) flags() []flag {
 	}
 }
 
+func (s *server) replyTimeout() time.Duration { return cmp.Or(s.timeout, 3*time.Second) }
+
 func (s *server) resolveURL() string {
 	env := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 	return cmp.Or(s.url, env("HOLDFAST_URL"), env("REDIS_URL"), defaultURL)
@@ -53,7 +55,7 @@ func (s *server) resolveURL() string {
 // config reads the files that the flags name. The library's warnings are left
 // out: doctor gives them, with their fixes.
 func (s *server) config() (lock.Config, error) {
-	cfg := lock.Config{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)}
+	cfg := lock.Config{Timeout: s.replyTimeout(), Logger: slog.New(slog.DiscardHandler)}
 	target, err := conn.ParseURL(s.resolveURL())
 	if err != nil {
 		return cfg, err

@@ -74,7 +74,7 @@ type handover struct {
 // tryWakeup listens for the unlock's message itself, since a waiter that
 // missed it would get the lock anyway, by polling.
 func (d *doctorCommand) tryWakeup(held *lock.Held, entered <-chan handover) finding {
-	patience := cmp.Or(d.timeout, 3*time.Second)
+	patience := d.replyTimeout()
 	heard := newNudge()
 	defer d.nodes.Subscribe(d.channel(), heard.send)()
 	subscribed := heard.within(patience)

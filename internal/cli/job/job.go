@@ -46,6 +46,8 @@ type Result struct {
 	Code     int            // its exit code, unless Signal is set
 	Signal   syscall.Signal // the signal that ended it, or 0
 	Cut      bool           // the guard ended it, or found it too late to start
+	// Interrupted is set if one of Spec.Signals was passed on to it.
+	Interrupted bool
 	// Keyboard is set if the command had the terminal and died of a Ctrl-C
 	// that reached nobody else.
 	Keyboard bool

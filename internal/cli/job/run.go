@@ -138,6 +138,7 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 			case r.Event == exited:
 				hadTerminal = s.tty.reclaim(s.group)
 			case r.Event == finished:
+				r.Result.Interrupted = interrupted
 				r.Result.Keyboard = hadTerminal && !interrupted && r.Result.Signal == syscall.SIGINT
 				return r.Result, nil
 			}

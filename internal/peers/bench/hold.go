@@ -36,7 +36,7 @@ func (k stock) hold(s site, c contender, interval time.Duration) (_ sample, err 
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := giveUpAfter(2*lease + time.Minute)
 	var tickers sync.WaitGroup
 	defer func() {
 		// Quicker than unlocking. The next contender's memory is measured from
@@ -125,6 +125,7 @@ func countLost(s site, holds []held) (int, error) {
 // A shift is holders that each keep a lock for one slice, past one renewal.
 type shift struct{ holders int }
 
+// entrant gives each hold a lease that is renewed at five sixths of the slice.
 func (t shift) entrant(s site, name string, baseline bool, lease func(time.Duration) lock.Option) entrant {
 	return entrant{name, baseline, once(func(slice time.Duration) (sample, error) {
 		slice = max(slice, shortestInterval)

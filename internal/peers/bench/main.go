@@ -123,7 +123,7 @@ func (b *bench) runAll(chosen []workload) error {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
 	}
-	if len(b.verdicts) > 0 {
+	if len(b.verdicts) > 0 && !b.smoke {
 		fmt.Fprint(b.out, "\n## Goals\n\n")
 		printTable(b.out, []string{"Workload", "Contender", "Figure", "Goal", "Reached", "Against", "Met"}, b.verdicts)
 	}

@@ -103,6 +103,8 @@ type javaRunner struct {
 }
 
 func (r javaRunner) run(slice time.Duration) (sample, error) {
+	// Each slice starts its threads afresh, which must stay a small part of it.
+	slice = max(slice, time.Duration(r.threads)*4*time.Millisecond)
 	ctx, cancel := context.WithTimeout(context.Background(), slice+redistest.Patience)
 	defer cancel()
 	var ops int64

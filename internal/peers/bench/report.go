@@ -120,7 +120,7 @@ func (b *bench) report(t trial, results []*result) {
 			row = append(row, cell(r.values(m)))
 		}
 		if other != nil {
-			row = append(row, number(r.median(lead)/other.median(lead))+"×")
+			row = append(row, number(r.median(lead)/other.median(lead)))
 		}
 		rows = append(rows, row)
 	}

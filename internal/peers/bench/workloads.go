@@ -146,7 +146,7 @@ func handoff(b *bench, s site) error {
 	})
 }
 
-// price compares plain holdfast with a variant, under each of the loads.
+// price compares plain holdfast with a variant, for one goroutine and for many.
 func (b *bench) price(title string, metrics []metric, entrants func(load) []entrant) error {
 	for _, l := range []load{alone, many} {
 		err := b.conduct(trial{

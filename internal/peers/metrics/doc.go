@@ -1,0 +1,2 @@
+// Package metrics tests Stats.WritePrometheus with Prometheus's own parser.
+package metrics

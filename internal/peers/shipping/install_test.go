@@ -1,0 +1,97 @@
+package shipping
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/holdfast/holdfast/internal/redistest"
+)
+
+// These tests follow docs/install.md.
+
+// newUser returns a shell in a new module that imports holdfast, on a machine
+// with an empty module cache.
+func newUser(t *testing.T) shell {
+	sh := newShell(t, filepath.Join(t.TempDir(), "app")).with("GOMODCACHE="+t.TempDir(), "GOBIN="+t.TempDir())
+	if err := os.CopyFS(sh.dir, os.DirFS("testdata/holdfast")); err != nil {
+		t.Fatal(err)
+	}
+	sh.run("go", "mod", "init", "example.com/app")
+	return sh
+}
+
+// clone copies the repository to ../holdfast, and returns that path in full.
+func (s shell) clone() string {
+	dir := filepath.Join(s.dir, "..", "holdfast")
+	newShell(s.t, root).run("git", "clone", "--quiet", ".", dir)
+	return dir
+}
+
+func TestFromAClone(t *testing.T) {
+	sh := newUser(t)
+	clone := sh.clone()
+	sh.run("go", "mod", "edit", "-replace", module+"=../holdfast")
+	sh.run("go", "get", module+"/lock")
+	sh.takesALock(sh.build())
+
+	sh.run("go", "-C", clone, "install", "./cmd/holdfast")
+	sh.commandHoldsALock()
+	sh.vendors(clone)
+}
+
+func TestFromAGitHost(t *testing.T) {
+	sh := newUser(t).with("GIT_CONFIG_GLOBAL="+filepath.Join(t.TempDir(), "gitconfig"), "GOPRIVATE="+module)
+	host := sh.clone()
+	sh.run("git", "-C", host, "switch", "--quiet", "--force-create", "main")
+	sh.run("git", "config", "--global", "url.file://"+host+".insteadOf", "https://"+module)
+	sh.run("go", "get", module+"/lock@main")
+	sh.takesALock(sh.build())
+
+	sh.run("go", "install", module+"/cmd/holdfast@main")
+	sh.commandHoldsALock()
+	sh.vendors(host)
+}
+
+// commandHoldsALock checks the installed command: its child finds the lock held.
+func (s shell) commandHoldsALock() {
+	s.t.Helper()
+	command := filepath.Join(s.run("go", "env", "GOBIN"), "holdfast")
+	s = s.with("HOLDFAST_URL=" + redistest.Start(s.t).URL())
+	if out := s.run(command, "run", "job", "--", command, "status", "--json", "job"); !strings.Contains(out, `"mutex"`) {
+		s.t.Errorf("under the lock, its status is %s", out)
+	}
+}
+
+// vendors checks that the vendor directory holds the library and nothing else,
+// and is enough to build from once the source and the module cache are gone.
+func (s shell) vendors(source string) {
+	s.t.Helper()
+	s.run("go", "mod", "vendor")
+	if err := os.RemoveAll(source); err != nil {
+		s.t.Fatal(err)
+	}
+	s = s.with("GOMODCACHE=" + s.t.TempDir())
+	s.takesALock(s.build())
+
+	var packages []string
+	err := fs.WalkDir(os.DirFS(filepath.Join(s.dir, "vendor")), ".", func(name string, _ fs.DirEntry, err error) error {
+		if path.Ext(name) == ".go" {
+			packages = append(packages, path.Dir(name))
+		}
+		return err
+	})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	want := []string{module + "/conn", module + "/lock", module + "/resp", module + "/watchdog"}
+	if diff := cmp.Diff(want, slices.Compact(packages)); diff != "" {
+		s.t.Errorf("vendored packages (-want +got):\n%s", diff)
+	}
+}

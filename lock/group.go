@@ -41,8 +41,12 @@ func All(members ...*Mutex) *Mutex {
 			}
 		}
 	}
-	// Callers that take names in one order cannot wait for each other in a ring.
-	slices.SortStableFunc(g.members, func(a, b *Mutex) int { return cmp.Compare(a.terms.Name, b.terms.Name) })
+	if err == nil {
+		// Callers that take locks in one order cannot wait for each other in a ring.
+		slices.SortStableFunc(g.members, func(a, b *Mutex) int {
+			return cmp.Or(cmp.Compare(a.terms.Name, b.terms.Name), cmp.Compare(a.server().ID, b.server().ID))
+		})
+	}
 	return g.mutex(err)
 }
 
@@ -135,7 +139,7 @@ func (m *Mutex) vote(ctx context.Context, s *set) error {
 	members := m.group.members
 	servers := map[string]bool{}
 	for _, member := range members {
-		server := member.client.conn.Owner(member.terms.Name)
+		server := member.server()
 		if servers[server.ID] {
 			return m.explain(fmt.Errorf("two members of the Quorum are on the same server, %s", server.Addr))
 		}

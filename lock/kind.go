@@ -54,6 +54,8 @@ var (
 	inspectScript = script("inspect")
 )
 
+func (m *Mutex) server() conn.Primary { return m.client.conn.Owner(m.terms.Name) }
+
 // related is the name of a key or channel that belongs with the lock, in parts,
 // so that sending it allocates nothing. Braces put it in the lock's slot.
 type related [5]string

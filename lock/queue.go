@@ -200,7 +200,7 @@ func (c *Client) passOn(h *hold) (q *queue, next *waiter, acquire *conn.Call) {
 		return nil, nil, nil
 	}
 	if next = q.head(); m.kind == mutexKind && !next.asking && next.err == nil &&
-		time.Since(q.turnBegan) < turnLength && c.conn.Owner(m.terms.Name).Replicas == 0 {
+		time.Since(q.turnBegan) < turnLength && m.server().Replicas == 0 {
 		return q, next, next.askLocked(true)
 	}
 	q.heard, q.resume = 0, math.MaxInt

@@ -5,9 +5,28 @@
 local PATIENCE = 5000 -- a waiter that has not asked for so long is dead
 local JAVA_WAIT = 300000 -- what a Java waiter takes off all scores as it leaves
 
+-- mixed reports whether Java waiters are queued: only they, and those behind
+-- them, have later deadlines than ours can be.
+local function mixed(k, now)
+  return redis.call('ZCOUNT', KEYS[k + 2], integer(now + PATIENCE + 1), '+inf') > 0
+end
+
+-- keep lets a queue of dead waiters run out, but never one with Java waiters.
+local function keep(k, now)
+  local forGood = mixed(k, now)
+  for i = k + 1, k + 2 do
+    if forGood then
+      redis.call('PERSIST', KEYS[i])
+    else
+      redis.call('PEXPIRE', KEYS[i], PATIENCE)
+    end
+  end
+end
+
 local function leave(k, field)
   if redis.call('ZREM', KEYS[k + 2], field) == 1 then
     redis.call('LREM', KEYS[k + 1], 0, field)
+    keep(k, millis())
   end
 end
 
@@ -29,9 +48,7 @@ end
 local function enqueue(k, field, now)
   local queue, deadlines = KEYS[k + 1], KEYS[k + 2]
   local deadline = now + PATIENCE
-  -- Only Java waiters, and those behind them, have later deadlines than this.
-  local mixed = redis.call('ZCOUNT', deadlines, integer(deadline + 1), '+inf') > 0
-  if mixed then
+  if mixed(k, now) then
     for _, ahead in ipairs(redis.call('LRANGE', queue, 0, -1)) do
       if ahead == field then
         break
@@ -43,14 +60,7 @@ local function enqueue(k, field, now)
   if redis.call('ZADD', deadlines, integer(deadline), field) == 1 then
     redis.call('RPUSH', queue, field)
   end
-  -- A queue of dead waiters must not stay for ever, nor a Java one expire.
-  for _, key in ipairs({queue, deadlines}) do
-    if mixed then
-      redis.call('PERSIST', key)
-    else
-      redis.call('PEXPIRE', key, PATIENCE)
-    end
-  end
+  keep(k, now)
 end
 
 -- acquire joins the queue only if its caller will wait.

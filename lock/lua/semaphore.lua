@@ -4,7 +4,7 @@
 -- Keys: the semaphore.
 
 local function deadlineOf(value)
-  return tonumber(string.match(value, ' (%d+)$'))
+  return tonumber(string.match(value, ' (%d+)$') or '')
 end
 
 -- update rewrites a live holder's field. It keeps the count unless given one,

@@ -77,6 +77,7 @@ func TestNetworkGoesDark(t *testing.T) {
 }
 
 func TestHoldfastIsKilled(t *testing.T) {
+	slow(t)
 	h, redis := setUp(t)
 	tr := h.trace(stubborn, "--lease", "3s", "--grace", "500ms")
 	if err := syscall.Kill(-tr.pid(), syscall.SIGKILL); err != nil { // its whole group, as a shell does
@@ -124,6 +125,7 @@ func TestLockIsBroken(t *testing.T) {
 }
 
 func TestLossReachesOtherGroupsOfTheCommand(t *testing.T) {
+	slow(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux can trace descendants")
 	}

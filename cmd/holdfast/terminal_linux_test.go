@@ -84,6 +84,7 @@ func TestCtrlZAndResume(t *testing.T) {
 }
 
 func TestCtrlZForLongerThanTheLease(t *testing.T) {
+	slow(t)
 	for name, input := range map[string]string{"interactive": "", "redirected": "</dev/null"} {
 		t.Run(name, func(t *testing.T) {
 			h, redis := setUp(t)

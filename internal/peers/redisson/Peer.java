@@ -106,6 +106,9 @@ public final class Peer {
       case "lock":
         lock.lock();
         return true;
+      case "lease":
+        lock.lock(Long.parseLong(args.get(0)), TimeUnit.MILLISECONDS);
+        return true;
       case "unlock":
         lock.unlock();
         return true;

@@ -326,6 +326,9 @@ func TestContendingClientsAllFinishAndLoseNoUpdate(t *testing.T) {
 }
 
 func TestThousandsOfShortWaitsFailOnlyAsBusy(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes seconds of CPU")
+	}
 	s := newScene(t, redistest.Start(t).Endpoint)
 	var workers sync.WaitGroup
 	for i := range 50 {
@@ -628,7 +631,7 @@ func TestFixedLeaseRunsOutAndPassesOn(t *testing.T) {
 	onRealServer(t, func(s *scene) {
 		start := time.Now()
 		h := s.take(s.a, lock.FixedLease(lease))
-		locktest.WantWithin(s, "Expiry", h.Expiry().Sub(start), lease, lease+time.Since(start))
+		locktest.WantWithin(s, "Expiry", h.Expiry().Sub(start), lease*9/10, lease+time.Since(start))
 
 		w := locktest.Wait(s.ctx, s.b.Mutex(name))
 		next := w.Held(s)

@@ -27,6 +27,9 @@ var story = regexp.MustCompile("(?s)" + strings.Join([]string{
 
 func wantStory(t *testing.T, url string) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("takes five seconds")
+	}
 	var out strings.Builder
 	if err := run(t.Context(), &out, url, 1200*time.Millisecond); err != nil || !story.MatchString(out.String()) {
 		t.Fatalf("the demo ended with %v after:\n%s", err, &out)

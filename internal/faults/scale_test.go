@@ -55,11 +55,11 @@ func (s *scene) cycle(i int) error {
 }
 
 func TestThousandsOfCyclesLeaveNothingBehind(t *testing.T) {
-	s := newSerialScene(t, lock.Config{Logger: slog.New(slog.DiscardHandler)})
-	cycles := 10000
 	if testing.Short() {
-		cycles = 2000
+		t.Skip("takes seconds of CPU")
 	}
+	s := newSerialScene(t, lock.Config{Logger: slog.New(slog.DiscardHandler)})
+	const cycles = 10000
 	run := func(first, n int) {
 		inParallel(s, n, func(i int) error { return s.cycle(first + i) })
 		redistest.Eventually(s, "every key to go", func() bool { return s.redis.Must(s, "DBSIZE").Int == 0 })

@@ -113,6 +113,13 @@ func (s *scene) wantFree() {
 	}
 }
 
+// awaitRenewal waits for c's next confirmed renewal.
+func awaitRenewal(t testing.TB, c *lock.Client) {
+	t.Helper()
+	before := c.Stats().Renewed
+	redistest.Eventually(t, "a renewal", func() bool { return c.Stats().Renewed > before })
+}
+
 // wantWorking has one client hold the name through a renewal and a re-entry,
 // and then hand it to the other.
 func wantWorking(t *testing.T, holder, waiter *lock.Client) {
@@ -122,8 +129,7 @@ func wantWorking(t *testing.T, holder, waiter *lock.Client) {
 	locktest.Release(t, locktest.Take(owner, t, m))
 	w := locktest.Wait(t.Context(), waiter.Mutex(name))
 
-	granted := h.Expiry()
-	redistest.Eventually(t, "a renewal", func() bool { return h.Expiry().After(granted) })
+	awaitRenewal(t, holder)
 	unlocked := time.Now()
 	locktest.Release(t, h)
 	locktest.WantWithin(t, "the hand-over", w.GrantedAt(t).Sub(unlocked), 0, slack)

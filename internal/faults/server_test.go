@@ -59,12 +59,12 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 
 func TestHoldSurvivesARestartThatKeepsItsKey(t *testing.T) {
 	s := newScene(t, lock.Config{})
-	h := s.take(s.a)
-	granted := h.Expiry()
+	h := s.take(s.a, lock.Lease(time.Hour))
 	s.redis.Must(s, "SAVE")
 	locktest.WantErr(s, s.redis.Restart(), nil)
 
-	redistest.Eventually(s, "a renewal", func() bool { return h.Expiry().After(granted) })
+	// The broken connection makes the lease due, long before its time.
+	redistest.Eventually(s, "a renewal", func() bool { return s.a.Stats().Renewed > 0 })
 	locktest.Release(s, h)
 	s.wantFree()
 }

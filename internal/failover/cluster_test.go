@@ -51,6 +51,7 @@ func TestNamesWithBracesWorkOrAreRefusedCleanly(t *testing.T) {
 }
 
 func TestLeasesSurviveAProxyThatHidesItsSlots(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	// A cluster of one, which the proxy passes off as a plain server.
 	node := redistest.Start(t, "cluster-enabled yes")
@@ -85,6 +86,7 @@ func TestLeasesSurviveAProxyThatHidesItsSlots(t *testing.T) {
 }
 
 func TestMutexWorksThroughoutASlotMove(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	a, b := locktest.Dial(t, cluster.URL()), locktest.Dial(t, cluster.URL())
@@ -132,6 +134,7 @@ func TestFencedLockWaitsForItsSlotToFinishMoving(t *testing.T) {
 }
 
 func TestEndlessRedirectsArePacedAndThenFail(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	network := startRoutes(t, cluster.Nodes...)
@@ -157,6 +160,7 @@ func TestEndlessRedirectsArePacedAndThenFail(t *testing.T) {
 }
 
 func TestDarkNodeDelaysNoOtherNodesRenewals(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	network := startRoutes(t, cluster.Nodes...)
@@ -173,6 +177,7 @@ func TestDarkNodeDelaysNoOtherNodesRenewals(t *testing.T) {
 }
 
 func TestHolderAndWaiterFollowAClusterFailover(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	for name, failOver := range map[string]func(*testing.T, *redistest.Cluster, redistest.Shard){
 		"planned": func(t *testing.T, c *redistest.Cluster, shard redistest.Shard) {
@@ -200,6 +205,7 @@ func TestHolderAndWaiterFollowAClusterFailover(t *testing.T) {
 
 func TestLockWaitsOutAClusterThatIsDown(t *testing.T) {
 	slow(t)
+	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	h := locktest.Take(t.Context(), t, locktest.Dial(t, cluster.URL()).Mutex("a", lock.Fenced()))
 	other := locktest.Dial(t, cluster.URL())

@@ -18,13 +18,12 @@ const lease = 1500 * time.Millisecond
 
 func TestMain(m *testing.M) { locktest.Main(m) }
 
-// slow marks a parallel test that -short leaves out.
+// slow marks a test that -short leaves out.
 func slow(t *testing.T) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("slow")
 	}
-	t.Parallel()
 }
 
 func check(t *testing.T, err error) {

@@ -62,6 +62,7 @@ func TestHolderIsToldPromptlyWhenItsKeyGoes(t *testing.T) {
 }
 
 func TestPromptNoticeSurvivesRenewalsAndReconnection(t *testing.T) {
+	slow(t)
 	s := redistest.Start(t)
 	h := locktest.Take(t.Context(), t, locktest.Dial(t, s.URL()).Mutex("a"))
 	for _, disturb := range [][]string{
@@ -77,6 +78,7 @@ func TestPromptNoticeSurvivesRenewalsAndReconnection(t *testing.T) {
 }
 
 func TestPromptNoticeFollowsASentinelFailover(t *testing.T) {
+	slow(t)
 	s := redistest.SentinelConfig{}.Start(t)
 	h := locktest.Take(t.Context(), t, locktest.Dial(t, s.URL()).Mutex("a"))
 	primary, err := s.Failover()
@@ -85,6 +87,7 @@ func TestPromptNoticeFollowsASentinelFailover(t *testing.T) {
 }
 
 func TestPromptNoticeFollowsASlotMove(t *testing.T) {
+	slow(t)
 	cluster := redistest.ClusterConfig{}.Start(t)
 	h := locktest.Take(t.Context(), t, locktest.Dial(t, cluster.URL()).Mutex("a"))
 	move, err := cluster.BeginMove("a")
@@ -109,6 +112,7 @@ func TestWithoutTrackingTheNextRenewalTellsTheHolder(t *testing.T) {
 }
 
 func TestDialWarnsOnceOfAPolicyThatEvictsLocks(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	for policy, want := range map[string]int{"noeviction": 0, "volatile-lru": 1, "allkeys-random": 1} {
 		t.Run(policy, func(t *testing.T) {

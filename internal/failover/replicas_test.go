@@ -94,6 +94,7 @@ func TestResentAcquireIsNotMistakenForConfirmed(t *testing.T) {
 }
 
 func TestUnconfirmedRenewalsEndTheHoldBeforeTheReplicaDropsIt(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	primary, replica := startPair(t)
 	h := locktest.Take(t.Context(), t, locktest.Dial(t, primary.URL()).Mutex("a", lock.Lease(3*lease)))
@@ -128,6 +129,7 @@ func TestUnlockDoesNotQueueBehindAConfirmation(t *testing.T) {
 
 func TestDeadReplicaLeavesTheCountWellWithinALease(t *testing.T) {
 	slow(t)
+	t.Parallel()
 	onEachTopology(t, func(t *testing.T, top topology) {
 		c := locktest.Dial(t, top.url)
 		h := locktest.Take(t.Context(), t, c.Mutex("a"))
@@ -142,6 +144,7 @@ func TestDeadReplicaLeavesTheCountWellWithinALease(t *testing.T) {
 
 func TestNewReplicaJoinsTheCount(t *testing.T) {
 	slow(t)
+	t.Parallel()
 	primary, replica := redistest.Start(t, "repl-diskless-sync no"), redistest.Start(t)
 	p := proxy.Start(t, primary.Addr)
 	m := locktest.Dial(t, p.URL()).Mutex("a")
@@ -204,6 +207,10 @@ func TestLocksWorkWithOneWarningWhereWaitIsDenied(t *testing.T) {
 			if warnings := log.Lines("WAIT"); len(warnings) != 1 {
 				t.Errorf("got warnings %q, want one about WAIT", log.Lines(""))
 			}
+
+			// A count that was asked for is not given up.
+			_, err := locktest.DialWith(t, lock.Config{Replicas: 1, Retries: -1}, primary.URL()).Mutex("b").TryLock(t.Context())
+			locktest.WantErr(t, err, lock.ErrUnconfirmed)
 		})
 	}
 }

@@ -21,6 +21,7 @@ import (
 // lacks would be a second holder in waiting.
 func TestForcedFailoverKeepsEveryGrant(t *testing.T) {
 	slow(t)
+	t.Parallel()
 	for _, replicas := range []int{1, 2} {
 		t.Run(fmt.Sprint(replicas, " replicas"), func(t *testing.T) {
 			t.Parallel()
@@ -94,6 +95,7 @@ func lockThroughout(t *testing.T, url string, veteran *lock.Client) (stop func()
 }
 
 func TestHolderAndWaiterOutliveThePrimary(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	s := redistest.SentinelConfig{DownAfter: time.Second}.Start(t)
 	h := locktest.Take(t.Context(), t, locktest.Dial(t, s.URL()).Mutex("a", lock.Fenced()))
@@ -126,6 +128,7 @@ func wantHandover(t *testing.T, primary *redistest.Server, h *lock.Held, waiter 
 
 func TestClientFollowsTwoFailoversWithItsSentinelDark(t *testing.T) {
 	slow(t)
+	t.Parallel()
 	s := redistest.SentinelConfig{Replicas: 2}.Start(t)
 	network := startRoutes(t, slices.Concat(s.Nodes, s.Sentinels)...)
 	config := lock.Config{Dialer: network.dial}

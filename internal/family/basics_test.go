@@ -102,7 +102,9 @@ func reenters(s *scene, k kind) {
 	own, rival := k.own(s.party(), s.name), k.rival(s.party(), s.name)
 	owner := lock.WithOwner(s.Context())
 	outer := locktest.Take(owner, s, own)
+	s.wantCount(own, 1)
 	middle := locktest.Take(outer.Context(), s, own)
+	s.wantCount(own, 2)
 	inner := locktest.Take(owner, s, own)
 	s.wantCount(own, 3)
 

@@ -2,6 +2,7 @@ package family
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -17,8 +18,9 @@ func TestNoClientTimeIsSent(t *testing.T) {
 	t.Parallel()
 	servers(t, 3).check(t, []clause{{"kind", func(s *scene, k kind) {
 		p := s.proxied()
-		renewals := p.proxies[0].On(proxy.Request(proxy.Word("renew")), proxy.Pass)
+		var renewals []*proxy.Rule
 		for _, link := range p.proxies {
+			renewals = append(renewals, link.On(proxy.Request(proxy.Word("renew")), proxy.Pass))
 			link.On(proxy.Request(""), func(pk *proxy.Packet) {
 				if number := timestampIn(string(pk.Data)); number != "" {
 					s.Errorf("the client sent the time, %s, in %q", number, pk.Data)
@@ -30,7 +32,7 @@ func TestNoClientTimeIsSent(t *testing.T) {
 		waiter := s.wait(m)
 		s.unlock(first)
 		h := waiter.Held(s)
-		redistest.Eventually(s, "a renewal", renewals.Fired)
+		redistest.Eventually(s, "a renewal", func() bool { return slices.ContainsFunc(renewals, (*proxy.Rule).Fired) })
 		s.status(m)
 		s.unlock(h)
 	}}})

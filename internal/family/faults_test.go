@@ -111,6 +111,7 @@ func survivesDroppedRenewal(s *scene, k kind) {
 func resendsRelease(s *scene, k kind) {
 	p := s.proxied()
 	h := s.take(k.own(p, s.name))
+	s.wantCount(k.own(p, s.name), 1)
 	waiter := s.wait(k.rival(s.party(), s.name))
 	fired := p.once(replyTo("release"), func(pk *proxy.Packet) {
 		time.Sleep(lease / 3)

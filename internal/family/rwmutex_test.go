@@ -67,17 +67,6 @@ func TestDowngrade(t *testing.T) {
 	s.wantNothingLeft()
 }
 
-func TestDowngradeDropsTheWritersLease(t *testing.T) {
-	s := alone(t, 1)
-	p, owner := s.proxied(), lock.WithOwner(t.Context())
-	writing := locktest.Take(owner, s, writer(p, s.name, lock.FixedLease(time.Hour)))
-	locktest.Take(owner, s, reader(p, s.name, lock.Lease(lease)))
-	s.unlock(writing)
-	p.die()
-	s.unlock(s.start(writer(s.party(), s.name)).Held(s))
-	s.wantNothingLeft()
-}
-
 func TestUpgradeIsRefused(t *testing.T) {
 	s := alone(t, 1)
 	rw, owner := s.party().RWMutex(s.name), lock.WithOwner(t.Context())

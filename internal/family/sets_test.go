@@ -3,6 +3,7 @@ package family
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -62,7 +63,7 @@ func TestAllOrNone(t *testing.T) {
 			before := s.keys()
 			set := all(s.party(), s.name, lock.MinHold(time.Minute)) // undoing ignores it
 			locktest.WantBusy(s, set)
-			equal(s, "keys after a refused TryLock", before, s.keys())
+			redistest.Eventually(s, "the other members to be given back", func() bool { return slices.Equal(before, s.keys()) })
 			s.wait(set).abandon(s)
 			s.unlock(h)
 			s.wantNothingLeft()

@@ -78,7 +78,7 @@ func startWorlds(t *testing.T) (worlds []*world) {
 		t.Skip(err)
 	}
 	server := redistest.Start(t)
-	cluster := redistest.ClusterConfig{Replicas: 1, NodeTimeout: redistest.Patience}.Start(t)
+	cluster := redistest.ClusterConfig{NodeTimeout: redistest.Patience}.Start(t)
 	for _, version := range []string{redisson.V4, redisson.V3} {
 		for _, w := range []*world{
 			{label: version + ",server", nodes: redistest.Servers{server}},

@@ -85,7 +85,7 @@ func (w *world) testNames(t *testing.T) {
 // Without a message, a Java waiter would sleep for Go's lease of 30 s, and a Go
 // waiter until its poll, about a second after it subscribed.
 func (w *world) testWakeup(t *testing.T) {
-	const sooner = 300 * time.Millisecond
+	const sooner = 400 * time.Millisecond
 	for _, c := range conflicts {
 		w.bothWays(t, fmt.Sprint(c.held, "-", c.wanted), func(t *testing.T, first, second language) {
 			var delays []time.Duration

@@ -77,11 +77,14 @@ func (c *Client) askCluster(n *node) report {
 	}
 	r := n.readCluster(parseMembers(table.Str), slots)
 	if r.electorate == 0 {
-		return report{err: fmt.Errorf("%w at %s: %w", ErrNoAnswer, n.addr, errors.New("the cluster has no slots assigned"))}
+		return report{err: n.noAnswer(errors.New("the cluster has no slots assigned"))}
 	}
-	if r.weight > 0 {
-		info, _ := n.command(c.ctx, "INFO", "replication") // if denied, syncing replicas count
-		_, r.syncing = countReplicas(info.Str)
+	// The cluster's links are not replication's. A replica that answers the one
+	// but is off the other is still syncing, or cannot, and will confirm nothing.
+	info, err := n.command(c.ctx, "INFO", "replication")
+	_, attached := countReplicas(info.Str)
+	if r.detached = max(0, r.detached-attached); err != nil {
+		r.detached = 0
 	}
 	return r
 }
@@ -111,6 +114,9 @@ func (n *node) readCluster(members []member, slots resp.Value) (r report) {
 				p.listed++
 				if replica.isUp(now) {
 					p.replicas++
+				}
+				if m.is("myself") && replica.linked && replica.pinged == 0 {
+					r.detached++ // unless INFO says otherwise
 				}
 			}
 		}

@@ -34,6 +34,10 @@ func Code(err error) string {
 	if code != "ERR" && !strings.Contains(code, "user_script") {
 		return code
 	}
+	// A script met a slot on the move, or a cluster that is down, part way.
+	if text := string(reply); strings.Contains(text, "non local key") || strings.Contains(text, "cluster is down") {
+		return "TRYAGAIN"
+	}
 	// Inside a script, Redis 6.2 puts the code after a preamble.
 	for word := range strings.FieldsSeq(string(reply)) {
 		switch word = strings.TrimPrefix(word, "-"); word {
@@ -54,3 +58,6 @@ func Transient(err error) bool {
 	}
 	return errors.Is(err, ErrNoAnswer) || errors.Is(err, ErrUnconfirmed)
 }
+
+// turnedAway reports whether v is no reply, but a full server hanging up.
+func turnedAway(v resp.Value) bool { return strings.HasPrefix(v.Str, "ERR max number of clients") }

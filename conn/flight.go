@@ -144,8 +144,8 @@ func (f *flight) read(in *resp.Reader) (acks resp.Value, err error) {
 		if err == nil && r.calls[0].script != nil && r.reply.Kind != resp.Failure && len(r.reply.Elems) != len(r.calls) {
 			err = fmt.Errorf("%w: the reply does not fit the request", resp.ErrProtocol)
 		}
-		if strings.HasPrefix(r.reply.Str, "ERR max number of clients") {
-			err = r.reply.Err() // not a reply, but the server hanging up
+		if turnedAway(r.reply) {
+			err = r.reply.Err()
 		}
 	}
 	acks = next(f.replicas > 0)

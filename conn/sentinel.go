@@ -27,11 +27,13 @@ func (c *Client) askSentinel(n *node) report {
 		epoch:  number(after.Field("config-epoch").Str),
 		listed: len(replicas),
 	}
+	up := map[string]bool{} // by run ID, since one server may be listed at two addresses
 	for _, replica := range replicas {
 		if replicaIsUp(replica) {
-			p.replicas++
+			up[replica.Field("runid").Str] = true
 		}
 	}
+	p.replicas = len(up)
 	flags := before.Field("flags").Str + "," + after.Field("flags").Str
 	if flags != "master,master" || number(before.Field("config-epoch").Str) != p.epoch {
 		// The primary is in doubt. A replica that it has lost may be about to

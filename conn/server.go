@@ -72,22 +72,21 @@ func (c *Client) askServer(n *node) report {
 	return report{claims: []claim{{addr: n.addr, id: infoField(info.Str, "master_replid"), replicas: online}}}
 }
 
-// countReplicas reads lines like "slave0:ip=…,state=online,offset=…,lag=0".
-func countReplicas(info string) (online, syncing int) {
+// countReplicas reads lines like "slave0:ip=…,state=online,offset=…,lag=0". It
+// returns how many replicas have the data, and how many of those are in touch.
+func countReplicas(info string) (online, attached int) {
 	for line := range strings.Lines(info) {
-		_, state, ok := strings.Cut(line, ",state=")
-		if !ok || !strings.HasPrefix(line, "slave") {
-			continue
-		}
-		_, lag, _ := strings.Cut(state, ",lag=")
-		lag, _, _ = strings.Cut(strings.TrimSpace(lag), ",")
-		if !strings.HasPrefix(state, "online") {
-			syncing++
-		} else if time.Duration(number(lag))*time.Second < silenceLimit {
-			online++
+		_, progress, ok := strings.Cut(strings.TrimSpace(line), ",state=online,offset=")
+		offset, lag, _ := strings.Cut(progress, ",lag=")
+		lag, _, _ = strings.Cut(lag, ",")
+		// One that is loading its copy is "online" too, but has confirmed nothing.
+		if ok && (offset != "0" || infoField(info, "master_repl_offset") == "0") {
+			if attached++; time.Duration(number(lag))*time.Second < silenceLimit {
+				online++
+			}
 		}
 	}
-	return online, syncing
+	return online, attached
 }
 
 func infoField(info, name string) string {

@@ -31,7 +31,7 @@ type report struct {
 	weight     int      // 1 if the voter has a say in failovers
 	electorate int      // how many have a say
 	addr       string   // the voter's
-	syncing    int      // its own replicas that are still copying its data
+	detached   int      // its own replicas that are alive, but not replicating
 	err        error
 }
 
@@ -114,7 +114,7 @@ func (c *Client) poll(mode Mode, voters []string, old *view) (*view, error) {
 		}
 		for _, r := range reports {
 			if r.addr == claims[i].addr {
-				claims[i].replicas = max(0, claims[i].replicas-r.syncing)
+				claims[i].replicas = max(0, claims[i].replicas-r.detached)
 			}
 		}
 	}

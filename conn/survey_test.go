@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -37,9 +38,22 @@ silent 10.0.0.7:1@2 slave p2 89000 88000 9 connected
 			{addr: "seed:5", id: "p1", epoch: 4, slots: [][2]int{{0, 99}, {200, 200}}, replicas: 2, listed: 3},
 			{addr: "[::2]:1", id: "p2", epoch: 9, slots: [][2]int{{100, 199}}, listed: 1},
 		},
-		peers: []string{"seed:5"}, weight: 1, electorate: 2,
+		peers: []string{"seed:5"}, weight: 1, detached: 1, electorate: 2,
 	}
 	if diff := cmp.Diff(want, got, cmp.AllowUnexported(report{}, claim{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestCountReplicas(t *testing.T) {
+	online, attached := countReplicas(strings.ReplaceAll(`# Replication
+slave0:ip=a,port=1,state=online,offset=90,lag=1,type=replica
+slave1:ip=b,port=1,state=online,offset=40,lag=10
+slave2:ip=c,port=1,state=online,offset=0,lag=0
+slave3:ip=d,port=1,state=wait_bgsave,offset=0,lag=0,type=rdb-channel
+master_repl_offset:90
+`, "\n", "\r\n"))
+	if online != 1 || attached != 2 {
+		t.Errorf("%d online and %d attached, want 1 and 2", online, attached)
 	}
 }

@@ -83,6 +83,9 @@ func (n *node) login(ctx context.Context, w *wire) (err error) {
 		if err != nil {
 			return err
 		}
+		if turnedAway(reply) {
+			return reply.Err()
+		}
 		if reply.Err() != nil {
 			// A server that does not know AUTH quotes its arguments.
 			return resp.Error(Code(reply.Err()) + " login refused: the user or password is wrong, or the server takes none")

@@ -38,12 +38,6 @@ const (
 	lanes
 )
 
-// Receiver takes the outcome of a call that nobody waits for.
-type Receiver interface {
-	// Receive must not block, and must not keep the call.
-	Receive(*Call)
-}
-
 // Call is one request: a command, or one part of a script's run. From the time
 // it is started until it ends, only Wait may be used.
 type Call struct {
@@ -60,10 +54,11 @@ type Call struct {
 	replicas int  // how many must confirm it, by the view that chose its node
 	hops     int  // redirects followed
 	asking   bool // the last of them was ASK
+	follows  bool // it was started with the call before it
 	alone    bool // not to share a script's run
 	bySource bool // the server lacks the script
 
-	receiver Receiver
+	receiver func(*Call)
 	done     chan struct{}
 }
 
@@ -136,7 +131,7 @@ func (c *Call) end(reply resp.Value, err error) {
 		c.done <- struct{}{}
 		return
 	}
-	c.receiver.Receive(c)
+	c.receiver(c)
 	c.Free()
 }
 

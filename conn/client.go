@@ -93,6 +93,12 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	if config.Dialer == nil {
 		config.Dialer = new(net.Dialer).DialContext // has TCP keepalive on
 	}
+	if config.Disrupted == nil {
+		config.Disrupted = func(func(string) bool) {}
+	}
+	if config.Changed == nil {
+		config.Changed = func(string) {}
+	}
 	c := &Client{
 		config:  config,
 		target:  target,
@@ -125,8 +131,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	return c, nil
 }
 
-// Close drops every connection, and waits for the goroutines that read them.
-// Calls still under way end with an error.
+// Close drops every connection. Calls still under way end soon, with an error.
 func (c *Client) Close() {
 	c.mu.Lock() // so that no subscriber starts after this
 	c.cancel()
@@ -149,8 +154,8 @@ func (c *Client) Start(ctx context.Context, calls ...*Call) {
 	}
 }
 
-// Send starts a call whose outcome goes to r.
-func (c *Client) Send(call *Call, r Receiver) {
+// Send starts a call whose outcome goes to r, which must not block or keep it.
+func (c *Client) Send(call *Call, r func(*Call)) {
 	call.receiver = r
 	c.Start(c.ctx, call)
 }

@@ -82,7 +82,7 @@ func TestCode(t *testing.T) {
 		"ERR Error running script (call to f_0): @user_script:1: @user_script: 1: -READONLY You": "READONLY",
 		"@user_script: 9: -OOM command not allowed":                                              "OOM",
 		"NOPERM User u has no permissions to access the OOM key":                                 "NOPERM",
-		"ERR Script attempted to access a non local key in a cluster node":                       "TRYAGAIN",
+		"ERR Script attempted to access a non local key in a cluster node":                       conn.Interrupted,
 		"ERR unknown command": "ERR",
 	} {
 		if got := conn.Code(resp.Error(text)); got != want {

@@ -20,6 +20,10 @@ var (
 	ErrClosed = errors.New("client is closed")
 )
 
+// Interrupted is the [Code] for a script that, part way through, met a slot on
+// the move or a cluster that is down.
+const Interrupted = "INTERRUPTED"
+
 // Code returns the code of the server's error in err, such as "NOPERM", or ""
 // if there is none.
 func Code(err error) string {
@@ -34,9 +38,8 @@ func Code(err error) string {
 	if code != "ERR" && !strings.Contains(code, "user_script") {
 		return code
 	}
-	// A script met a slot on the move, or a cluster that is down, part way.
 	if text := string(reply); strings.Contains(text, "non local key") || strings.Contains(text, "cluster is down") {
-		return "TRYAGAIN"
+		return Interrupted
 	}
 	// Inside a script, Redis 6.2 puts the code after a preamble.
 	for word := range strings.FieldsSeq(string(reply)) {
@@ -53,7 +56,7 @@ func Code(err error) string {
 func Transient(err error) bool {
 	switch Code(err) {
 	case "LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS", "NOAUTH", "UNBLOCKED",
-		"CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK":
+		"CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK", Interrupted:
 		return true
 	}
 	return errors.Is(err, ErrNoAnswer) || errors.Is(err, ErrUnconfirmed)

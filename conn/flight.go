@@ -17,16 +17,10 @@ const maxRun = 100
 // flight is one write of many calls, and their replies.
 type flight struct {
 	calls    []*Call
-	runs     []run
+	runs     [][]*Call // those that share a command; the first keeps its reply
 	out      []byte
 	replicas int  // what its WAIT asks for; 0 if it has none
 	tracking bool // it starts with CLIENT TRACKING
-}
-
-// run is one command on the wire, and the calls that share it.
-type run struct {
-	calls []*Call
-	reply resp.Value
 }
 
 // launch writes w's flight.
@@ -46,7 +40,7 @@ func (l *lane) launch(w *wire) error {
 			n++
 		}
 		f.out = appendRun(f.out, rest[:n], cluster)
-		f.runs, rest = append(f.runs, run{calls: rest[:n]}), rest[n:]
+		f.runs, rest = append(f.runs, rest[:n]), rest[n:]
 	}
 
 	w.used = time.Now()
@@ -137,15 +131,14 @@ func (f *flight) read(in *resp.Reader) (acks resp.Value, err error) {
 		return v
 	}
 	next(f.tracking) // if that is denied, changes go unreported
-	for i := range f.runs {
-		r := &f.runs[i]
-		next(r.calls[0].asking)
-		r.reply = next(true)
-		if err == nil && r.calls[0].script != nil && r.reply.Kind != resp.Failure && len(r.reply.Elems) != len(r.calls) {
+	for _, run := range f.runs {
+		first := run[0]
+		next(first.asking)
+		first.Reply = next(true)
+		if turnedAway(first.Reply) {
+			err = first.Reply.Err()
+		} else if err == nil && first.script != nil && first.Reply.Kind != resp.Failure && len(first.Reply.Elems) != len(run) {
 			err = fmt.Errorf("%w: the reply does not fit the request", resp.ErrProtocol)
-		}
-		if turnedAway(r.reply) {
-			err = r.reply.Err()
 		}
 	}
 	acks = next(f.replicas > 0)
@@ -179,12 +172,13 @@ func denied(err error) bool {
 }
 
 // deliver ends the calls of one run, or queues them again if it did not run.
-func (l *lane) deliver(w *wire, r run, unconfirmed error) {
-	if err := r.reply.Err(); err != nil && l.resend(r.calls, err) {
+func (l *lane) deliver(w *wire, run []*Call, unconfirmed error) {
+	whole := run[0].Reply
+	if err := whole.Err(); err != nil && l.resend(run, err) {
 		return
 	}
-	for i, call := range r.calls {
-		reply := r.reply
+	for i, call := range run {
+		reply := whole
 		if call.script != nil && reply.Kind == resp.Array {
 			reply = reply.Elems[i]
 		}

@@ -26,22 +26,14 @@ const (
 // while the flights are out makes up the next one, so batches grow with load
 // and nothing waits on a timer.
 type lane struct {
-	node  *node
-	kind  Lane
-	limit int
+	node *node
+	kind Lane
 
 	mu       sync.Mutex
 	queue    []*Call
 	idle     []*wire
 	flights  int  // goroutines that are using a connection, or may
 	boarding bool // one of them is about to take from the queue
-}
-
-func (l *lane) init(n *node, kind Lane) {
-	l.node, l.kind, l.limit = n, kind, maxFlights
-	if kind == Watch {
-		l.limit = 1 // the server forgets what a closed connection watched
-	}
 }
 
 func (l *lane) push(calls ...*Call) {
@@ -53,7 +45,8 @@ func (l *lane) push(calls ...*Call) {
 
 // staffLocked sees to it that a queued call has a goroutine to take it.
 func (l *lane) staffLocked() {
-	if len(l.queue) > 0 && !l.boarding && l.flights < l.limit {
+	// Watch has one connection, as the server forgets what a closed one watched.
+	if len(l.queue) > 0 && !l.boarding && l.flights < maxFlights && (l.kind != Watch || l.flights == 0) {
 		l.flights++
 		l.boarding = true
 		go l.drain()
@@ -82,6 +75,9 @@ func (l *lane) drain() {
 			continue
 		}
 		n := min(len(l.queue), maxCalls)
+		for n < len(l.queue) && l.queue[n].follows {
+			n++
+		}
 		w.flight.calls = append(w.flight.calls, l.queue[:n]...)
 		clear(l.queue[:n])
 		if n < len(l.queue) {

@@ -34,7 +34,7 @@ func (c *Client) node(addr string, sentinel bool) *node {
 	n := &node{client: c, addr: addr, sentinel: sentinel}
 	n.ctx, n.retire = context.WithCancel(c.ctx)
 	for i := range n.lanes {
-		n.lanes[i].init(n, Lane(i))
+		n.lanes[i].node, n.lanes[i].kind = n, Lane(i)
 	}
 	n.subscriber.node = n
 	c.nodes[addr] = n
@@ -64,13 +64,7 @@ func (n *node) broke(w *wire) {
 		return
 	}
 	n.subscriber.reconnect()
-	c.disrupt(func(key string) bool { return c.view.Load().nodeOf(key) == n })
-}
-
-func (c *Client) disrupt(affected func(key string) bool) {
-	if c.config.Disrupted != nil {
-		c.config.Disrupted(affected)
-	}
+	c.config.Disrupted(func(key string) bool { return c.view.Load().nodeOf(key) == n })
 }
 
 // noAnswer explains why a call to n got no reply.

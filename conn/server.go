@@ -29,15 +29,15 @@ func (c *Client) detect() (Mode, error) {
 		return report{}
 	})
 	if err != nil {
-		return 0, err
+		return "", err
 	}
 	switch mode := (<-hellos).Field("mode").Str; {
 	case mode == "cluster":
 		return Cluster, nil
 	case mode == "sentinel":
-		return 0, errors.New("the server is a sentinel: write redis+sentinel://host/name")
+		return "", errors.New("the server is a sentinel: write redis+sentinel://host/name")
 	case len(c.target.Addrs) > 1:
-		return 0, errors.New("the URL has several hosts, but they are not a cluster")
+		return "", errors.New("the URL has several hosts, but they are not a cluster")
 	default:
 		// A proxy that spreads keys may run a script on its first key's server.
 		c.mixKeys.Store(mode == "standalone")

@@ -58,20 +58,6 @@ func (t *topic) moveLocked(channel string, home *node) {
 	}
 }
 
-// rehomeLocked moves each subscription to the node that now has its slot.
-func (c *Client) rehomeLocked() {
-	v := c.view.Load()
-	for channel, t := range c.topics {
-		t.moveLocked(channel, v.nodeOf(channel))
-	}
-}
-
-func (c *Client) changed(key string) {
-	if c.config.Changed != nil {
-		c.config.Changed(key)
-	}
-}
-
 // subscriber is a node's one connection for messages. It starts at first need
 // and reconnects for as long as the node lives. The client's mutex guards it.
 type subscriber struct {
@@ -219,10 +205,10 @@ func (s *subscriber) dispatch(message resp.Value, id int64) {
 	switch {
 	case channel == changes && payload.Kind == resp.Array:
 		for _, key := range payload.Elems {
-			c.changed(key.Str)
+			c.config.Changed(key.Str)
 		}
 	case channel == changes: // confirmed, or everything was flushed
-		c.changed("")
+		c.config.Changed("")
 	case kind == "message", kind == "smessage", kind == "subscribe", kind == "ssubscribe":
 		for _, wake := range wakers {
 			(*wake)()

@@ -69,28 +69,25 @@ func (c *Client) follow(first chan<- error) {
 func (c *Client) resurvey() { signal(c.refresh) }
 
 // survey asks the voters, and installs the view that their answers give.
-func (c *Client) survey() error {
+func (c *Client) survey() (err error) {
 	old := c.view.Load()
-	if old.mode != 0 {
-		v, err := c.poll(old.mode, old.voters, old)
-		if err == nil {
-			c.install(old, v)
+	mode, voters := old.mode, old.voters
+	if old.mode == "" {
+		voters = c.target.Addrs
+		if mode, err = c.detect(); err != nil {
+			return err
 		}
-		return err
 	}
-
-	mode, err := c.detect()
-	if err != nil {
-		return err
-	}
-	v, err := c.poll(mode, c.target.Addrs, old)
-	if err == nil && mode == Cluster {
+	v, err := c.poll(mode, voters, old)
+	if err == nil && old.mode == "" && mode == Cluster {
 		v, err = c.poll(mode, v.voters, old) // the seeds alone are no quorum
 	}
 	if err != nil {
 		return err
 	}
-	c.install(old, v)
+	if c.install(old, v); old.mode != "" {
+		return nil
+	}
 	return c.inspect(v.primaries[0].node)
 }
 
@@ -199,7 +196,9 @@ func (c *Client) install(old, v *view) {
 	c.mu.Lock()
 	moved := !v.routesLike(old)
 	if moved {
-		c.rehomeLocked()
+		for channel, t := range c.topics {
+			t.moveLocked(channel, v.nodeOf(channel))
+		}
 	}
 	for addr, n := range c.nodes {
 		if v.primaryAt(addr) == nil && !slices.Contains(v.voters, addr) {
@@ -212,7 +211,7 @@ func (c *Client) install(old, v *view) {
 	}
 	c.mu.Unlock()
 	if moved {
-		c.disrupt(func(key string) bool { return v.nodeOf(key) != old.nodeOf(key) })
-		c.changed("")
+		c.config.Disrupted(func(key string) bool { return v.nodeOf(key) != old.nodeOf(key) })
+		c.config.Changed("")
 	}
 }

@@ -155,7 +155,7 @@ func (p *urlParser) host(s string) {
 		host, port, err = net.SplitHostPort(s + ":" + p.port)
 	}
 	host = p.unescape(host) // an IPv6 zone is written %25eth0
-	p.require(err == nil && s != "" && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r == '[' || r == ']' }),
+	p.require(err == nil && s != "" && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || strings.ContainsRune("=[]", r) }),
 		"the host is missing or malformed; an IPv6 address goes in brackets")
 	n, err := strconv.ParseUint(port, 10, 16)
 	p.require(err == nil && n > 0, "the port is not a number from 1 to 65535")

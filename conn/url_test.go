@@ -72,6 +72,7 @@ func TestParseURLNamesTheCauseAndNotThePassword(t *testing.T) {
 		"redis://:secret@h?pool_size=3":      `unknown parameter "pool_size"`,
 		"redis+sentinel://:secret@h":         "name is missing",
 		"redis://h?sentinel_password=secret": "name is missing",
+		"h:6380,password=secret=,ssl=True":   "malformed",
 		"unix://":                            "path",
 	} {
 		_, err := conn.ParseURL(url)

@@ -8,18 +8,14 @@ import (
 )
 
 // Mode is the kind of a deployment.
-type Mode uint8
+type Mode string
 
-// The modes. A lazy client's is zero until its server has answered.
+// The modes. A lazy client's is empty until its server has answered.
 const (
-	Single Mode = iota + 1
-	Sentinel
-	Cluster
+	Single   Mode = "single"
+	Sentinel Mode = "sentinel"
+	Cluster  Mode = "cluster"
 )
-
-func (m Mode) String() string {
-	return [...]string{"unknown", "single", "sentinel", "cluster"}[m]
-}
 
 // Primary is a server that takes writes.
 type Primary struct {
@@ -83,8 +79,8 @@ func (p *primary) mustConfirm() int {
 // lane returns the lane to p for calls, and marks those that must be confirmed.
 func (p *primary) lane(calls []*Call) *lane {
 	kind, replicas := calls[0].lane, p.mustConfirm()
-	for _, call := range calls {
-		if call.replicas = 0; call.lane != Work && call.lane != Watch {
+	for i, call := range calls {
+		if call.follows, call.replicas = i > 0, 0; call.lane != Work && call.lane != Watch {
 			call.replicas = replicas
 		}
 	}

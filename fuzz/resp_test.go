@@ -3,6 +3,7 @@ package fuzz
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"runtime"
 	"strconv"
@@ -74,6 +75,28 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
+// appendValue writes v as a server would.
+func appendValue(dst []byte, v resp.Value) []byte {
+	switch v.Kind {
+	case resp.Simple:
+		return append(dst, "+"+v.Str+"\r\n"...)
+	case resp.Failure:
+		return append(dst, "-"+v.Str+"\r\n"...)
+	case resp.Integer:
+		return fmt.Appendf(dst, ":%d\r\n", v.Int)
+	case resp.Bulk:
+		return resp.AppendBulk(dst, v.Str)
+	case resp.Array:
+		dst = resp.AppendArray(dst, len(v.Elems))
+		for _, elem := range v.Elems {
+			dst = appendValue(dst, elem)
+		}
+		return dst
+	default:
+		return append(dst, "$-1\r\n"...)
+	}
+}
+
 // FuzzRoundTrip checks that whatever can be read can be written and read again.
 func FuzzRoundTrip(f *testing.F) {
 	for _, stream := range streams {
@@ -83,7 +106,7 @@ func FuzzRoundTrip(f *testing.F) {
 		want, _ := readAll(bytes.NewReader(stream))
 		var written []byte
 		for _, v := range want {
-			written = resp.Append(written, v)
+			written = appendValue(written, v)
 		}
 		got, err := readAll(bytes.NewReader(written))
 		if !errors.Is(err, io.EOF) {

@@ -29,7 +29,6 @@ type waiter struct {
 	leftover bool       // Redis may have something of its, to be removed
 	err      error      // why it must leave
 
-	founded queue // the queue, if it was the first to come
 }
 
 // acquire waits in the lock's queue, and asks Redis whenever it is at the head
@@ -57,6 +56,9 @@ func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) (er
 			}
 			if done, err := w.judge(call); done {
 				return err
+			}
+			if err := w.verdict(); err != nil && w.waits && time.Since(began) >= wait {
+				return err // messages may never let it sleep
 			}
 			continue
 		}
@@ -97,7 +99,7 @@ func (w *waiter) turn() (call *conn.Call, unsent bool, err error) {
 }
 
 func (w *waiter) askLocked(handed bool) *conn.Call {
-	w.queue.due = false // a message from now on may be news
+	w.queue.due, w.queue.putOff = false, false // a message from now on may be news
 	w.call, w.asking, w.handed = w.acquireRequest(), true, handed
 	return w.call
 }
@@ -148,10 +150,8 @@ func (w *waiter) leaves(call *conn.Call) bool {
 func (h *hold) grant(reply resp.Value, sent time.Time) (err error) {
 	if h.mutex.fenced {
 		h.token, err = strconv.ParseInt(reply.Str, 10, 64)
-	} else if reply.Kind != resp.Integer || reply.Int != 0 {
-		err = errReply
 	}
-	if err != nil {
+	if err != nil || !h.mutex.fenced && (reply.Kind != resp.Integer || reply.Int != 0) {
 		return errReply
 	}
 	return h.mutex.client.dog.Start(&h.lease, h, sent)
@@ -189,7 +189,6 @@ func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
 		}
 		c.waitTime.Observe(time.Since(began))
 		w.call.Free()
-		w.hold, w.outer, w.call = nil, nil, nil // the queue may keep w in memory
 	} else if undo {
 		c.releases++
 	}

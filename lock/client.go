@@ -104,7 +104,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	}
 	c.changed.L = &c.mu
 	c.open, c.shut = context.WithCancel(context.Background())
-	c.dog = watchdog.New(watchdog.Config{Timeout: c.timeout, Logger: logger, Listeners: config.Listeners})
+	c.dog = watchdog.New(c.timeout, logger, config.Listeners...)
 	var err error
 	c.conn, err = conn.Config{
 		Timeout:             c.timeout,

@@ -7,7 +7,7 @@ import (
 	"github.com/holdfast/holdfast/conn"
 )
 
-// Errors, for errors.Is. Those that are returned also name the lock.
+// Errors, for errors.Is.
 var (
 	// ErrBusy means that Redis said that another owner has the lock. An outage
 	// is never ErrBusy.

@@ -16,6 +16,7 @@ import (
 type group struct {
 	members []*Mutex
 	quorum  bool
+	need    int // how many members make a hold
 }
 
 // All returns a lock that takes every member or none. The members may be of any
@@ -47,6 +48,7 @@ func All(members ...*Mutex) *Mutex {
 			return cmp.Or(cmp.Compare(a.terms.Name, b.terms.Name), cmp.Compare(a.server().ID, b.server().ID))
 		})
 	}
+	g.need = len(g.members)
 	return g.mutex(err)
 }
 
@@ -60,7 +62,7 @@ func Quorum(members ...*Mutex) *Mutex {
 			err = m.explain(errors.New("a semaphore or a set cannot be a member of a Quorum"))
 		}
 	}
-	return (&group{members: slices.Clone(members), quorum: true}).mutex(err)
+	return (&group{members: slices.Clone(members), quorum: true, need: len(members)/2 + 1}).mutex(err)
 }
 
 func (g *group) mutex(err error) *Mutex {
@@ -76,19 +78,11 @@ func (g *group) mutex(err error) *Mutex {
 	return m
 }
 
-// need is how many members make a hold.
-func (g *group) need() int {
-	if g.quorum {
-		return len(g.members)/2 + 1
-	}
-	return len(g.members)
-}
-
 // lockGroup tries in rounds, and holds nothing between them.
 func (m *Mutex) lockGroup(ctx context.Context, wait time.Duration) (*Held, error) {
 	g, began, told := m.group, time.Now(), false
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		s := newSet(ctx, g.need(), m.client.grace())
+		s := newSet(ctx, g.need, m.client.grace())
 		var err error
 		if g.quorum {
 			err = m.vote(ctx, s)

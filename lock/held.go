@@ -64,6 +64,9 @@ func (h *Held) context(parent func(context.Context) context.Context) context.Con
 // Err returns nil while the lock is held, and then the context's cause. It
 // reads the clock, so it is right straight after a pause, and it does no I/O.
 func (h *Held) Err() error {
+	if err := h.end(nil); err != nil {
+		return err
+	}
 	err := h.grip.err()
 	return cmp.Or(h.end(err), err)
 }

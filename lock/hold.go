@@ -36,11 +36,11 @@ func (h *hold) Renew(retry bool) {
 	if retry {
 		lane = conn.Retry
 	}
-	h.mutex.client.conn.Send(h.renewRequest(lane, h.mutex.terms.Length), h)
+	h.mutex.client.conn.Send(h.renewRequest(lane, h.mutex.terms.Length), h.renewed)
 }
 
-// Receive takes the outcome of a renewal.
-func (h *hold) Receive(call *conn.Call) {
+// renewed takes the outcome of a renewal.
+func (h *hold) renewed(call *conn.Call) {
 	if err := h.verify(call.Reply, call.Err); err != nil {
 		h.lease.Fail(err)
 		return

@@ -44,8 +44,9 @@ type queue struct {
 	err      error // why the last did not
 
 	turnBegan time.Time
-	heard     int // messages so far
-	resume    int // up to this one, others go first
+	putOff    bool // a message since the last ask waits for its timer
+	heard     int  // messages so far
+	resume    int  // up to this one, others go first
 }
 
 func (m *Mutex) queueKey() queueKey {
@@ -70,8 +71,7 @@ func (w *waiter) join() error {
 	}
 	q := c.queues[key]
 	if q == nil {
-		q = &w.founded
-		q.client, q.key, q.due = c, key, true
+		q = &queue{client: c, key: key, due: true}
 		c.queues[key] = q
 	}
 	w.queue, w.place, w.since = q, q.waiters.PushBack(w), q.refusals
@@ -124,6 +124,9 @@ func (q *queue) refusedLocked(h *hold, ttl time.Duration) {
 	if q.unsubscribe == nil {
 		q.unsubscribe = q.client.conn.Subscribe(h.channel(), q.hear)
 	}
+	if q.putOff {
+		ttl = min(ttl, yield)
+	}
 	q.pokeInLocked(min(ttl, jitter(poll)))
 }
 
@@ -163,6 +166,7 @@ func (q *queue) resumeLocked() {
 	if q.heard > q.resume {
 		q.pokeLocked()
 	} else {
+		q.putOff = true
 		q.pokeInLocked(yield)
 	}
 }

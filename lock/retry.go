@@ -38,7 +38,7 @@ func (c *Client) insist(ctx context.Context, retries int, until time.Time, start
 		if err == nil || !conn.Transient(err) {
 			return a, err
 		}
-		a.repeated = a.repeated || !a.sent.IsZero() && conn.Code(err) == "" || conn.Code(err) == "TRYAGAIN"
+		a.repeated = a.repeated || !a.sent.IsZero() && conn.Code(err) == "" || conn.Code(err) == conn.Interrupted
 		if failures > retries || c.open.Err() != nil || !until.IsZero() && time.Now().After(until) {
 			return a, err
 		}

@@ -62,20 +62,18 @@ func (s *set) snapshot() (members []*Held, whole bool) {
 	return s.members, s.whole
 }
 
-func (s *set) err() (cause error) {
+// err stops at the member that decides it. Each lost member asks again, on the
+// watchdog's goroutine, and a full scan each time would delay other losses.
+func (s *set) err() error {
 	members, whole := s.snapshot()
-	standing := 0
-	for _, member := range members {
-		if err := member.Err(); err == nil {
-			standing++
-		} else {
-			cause = cmp.Or(cause, err)
+	for i, spare := 0, len(members)-s.need; whole && i < len(members); i++ {
+		if err := members[i].Err(); err != nil {
+			if spare--; spare < 0 {
+				return err
+			}
 		}
 	}
-	if standing >= s.need || !whole {
-		return nil
-	}
-	return cause
+	return nil
 }
 
 func (s *set) holds() (holds []*hold) {

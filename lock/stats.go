@@ -3,8 +3,6 @@ package lock
 import (
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -36,12 +34,12 @@ func (s Stats) WritePrometheus(w io.Writer) error {
 	p.counter("dropped_events_total", "Events that a slow listener missed.", s.DroppedEvents)
 
 	p.begin("lost_total", "counter", "Locks lost, by cause.")
-	for _, cause := range slices.Sorted(maps.Keys(s.Lost)) {
-		p = fmt.Appendf(p, "holdfast_lost_total{cause=%q} %d\n", cause.Error(), s.Lost[cause])
+	for cause, n := range s.Lost {
+		p = fmt.Appendf(p, "holdfast_lost_total{cause=%q} %d\n", watchdog.Cause(cause).Error(), n)
 	}
 	p.begin("leases", "gauge", "Active leases, by state.")
-	for _, state := range slices.Sorted(maps.Keys(s.Leases)) {
-		p = fmt.Appendf(p, "holdfast_leases{state=%q} %d\n", state.String(), s.Leases[state])
+	for state, n := range s.Leases {
+		p = fmt.Appendf(p, "holdfast_leases{state=%q} %d\n", watchdog.State(state).String(), n)
 	}
 	p.begin("waiters", "gauge", "Calls of Lock under way.")
 	p = fmt.Appendf(p, "holdfast_waiters %d\n", s.Waiters)

@@ -74,12 +74,12 @@ func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
 		return s, m.explain(err)
 	}
 	s := Status{Name: m.terms.Name, Members: make([]Status, len(g.members))}
-	err := atOnce(len(g.members), g.need(), forever, func(i int) (err error) {
+	err := atOnce(len(g.members), g.need, forever, func(i int) (err error) {
 		s.Members[i], err = g.members[i].visit(f)
 		return err
 	})
 	locked := slices.DeleteFunc(slices.Clone(s.Members), func(s Status) bool { return !s.Locked() })
-	if len(locked) >= g.need() || len(locked) > 0 && !g.quorum {
+	if len(locked) >= g.need || len(locked) > 0 && !g.quorum {
 		s.Kind = locked[0].Kind
 	}
 	return s, err

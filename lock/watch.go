@@ -12,6 +12,8 @@ const (
 	// since a watched hold costs about twice as much to renew. Other holds
 	// learn of a deleted key at their next renewal.
 	maxWatched = 4096
+	// maxSharers bounds the watched holds of one key, as each change checks all.
+	maxSharers = 64
 	// recheckDelay lets many changes to one key share one check.
 	recheckDelay = 50 * time.Millisecond
 )
@@ -21,21 +23,17 @@ const (
 func (h *hold) Check() {
 	c, name := h.mutex.client, h.mutex.terms.Name
 	c.mu.Lock()
-	if !h.watched && !h.over && len(c.watched) < maxWatched {
+	if !h.watched && !h.over && len(c.watched) < maxWatched && len(c.watched[name]) < maxSharers {
 		h.watched, c.watched[name] = true, append(c.watched[name], h)
 	}
 	watched := h.watched
 	c.mu.Unlock()
 	if watched {
-		c.conn.Send(conn.NewCommand(conn.Watch, name, "HEXISTS", name, h.field()), (*check)(h))
+		c.conn.Send(conn.NewCommand(conn.Watch, name, "HEXISTS", name, h.field()), h.checked)
 	}
 }
 
-// check is a hold, as the receiver of its checks.
-type check hold
-
-func (k *check) Receive(call *conn.Call) {
-	h := (*hold)(k)
+func (h *hold) checked(call *conn.Call) {
 	if err := h.verify(call.Reply, call.Err); err != nil && conn.Transient(err) {
 		h.lease.CheckWithin(poll)
 	}

@@ -35,28 +35,6 @@ func AppendBulkInt(dst []byte, n int64) []byte {
 	return AppendBulk(dst, string(strconv.AppendInt(digits[:0], n, 10)))
 }
 
-// Append appends any value. A Simple or a Failure must hold no line feed.
-func Append(dst []byte, v Value) []byte {
-	switch v.Kind {
-	case Simple:
-		return append(dst, "+"+v.Str+"\r\n"...)
-	case Failure:
-		return append(dst, "-"+v.Str+"\r\n"...)
-	case Integer:
-		return appendNumber(dst, ':', v.Int)
-	case Bulk:
-		return AppendBulk(dst, v.Str)
-	case Array:
-		dst = AppendArray(dst, len(v.Elems))
-		for _, elem := range v.Elems {
-			dst = Append(dst, elem)
-		}
-		return dst
-	default:
-		return appendNumber(dst, '$', -1)
-	}
-}
-
 func appendNumber(dst []byte, prefix byte, n int64) []byte {
 	return append(strconv.AppendInt(append(dst, prefix), n, 10), "\r\n"...)
 }

@@ -6,14 +6,6 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
-func TestAppend(t *testing.T) {
-	for _, form := range forms {
-		if got := string(resp.Append(nil, form.value)); got != form.wire {
-			t.Errorf("%s: got %q, want %q", form.name, got, form.wire)
-		}
-	}
-}
-
 func TestCommandsAreAppendedPieceByPiece(t *testing.T) {
 	wire := resp.AppendCommand(nil, "GET", "a b\r\n")
 	wire = resp.AppendArray(wire, 3)

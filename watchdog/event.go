@@ -46,20 +46,16 @@ func (c Cause) Error() string {
 }
 
 // EventKind says what happened to a lease.
-type EventKind uint8
+type EventKind string
 
 // The kinds of event. Retried means that a renewal failed.
 const (
-	Acquired EventKind = iota
-	Renewed
-	Retried
-	Lost
-	Released
+	Acquired EventKind = "acquired"
+	Renewed  EventKind = "renewed"
+	Retried  EventKind = "retried"
+	Lost     EventKind = "lost"
+	Released EventKind = "released"
 )
-
-func (k EventKind) String() string {
-	return [...]string{"acquired", "renewed", "retried", "lost", "released"}[k]
-}
 
 // Event is one thing that happened to a lease.
 type Event struct {

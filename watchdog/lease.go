@@ -76,7 +76,7 @@ func (d *Watchdog) Start(l *Lease, holder Holder, sent time.Time) error {
 	if now.until(l.stop) < tick {
 		return ErrStale
 	}
-	d.leases[Initial]++
+	d.stats.Leases[Initial]++
 	d.emitLocked(Acquired, &d.stats.Acquired, l)
 	d.planLocked(l, sent.Sub(d.epoch)+holder.Terms().Length/3, now)
 	return nil
@@ -141,7 +141,7 @@ func (d *Watchdog) loseLocked(l *Lease, cause error, now moment) {
 	d.endLocked(l, cause)
 	var kind Cause
 	errors.As(cause, &kind)
-	d.emitLocked(Lost, &d.losses[kind], l)
+	d.emitLocked(Lost, &d.stats.Lost[kind], l)
 	d.logLocked(&d.losing, "holdfast: lock lost", l.holder.Terms().Name, l.err, now)
 }
 
@@ -152,9 +152,10 @@ func (d *Watchdog) endLocked(l *Lease, cause error) {
 }
 
 func (d *Watchdog) moveLocked(l *Lease, to State) {
-	d.leases[l.state]--
-	d.leases[to]++
-	l.state = to
+	d.stats.Leases[l.state]--
+	if l.state = to; to != Dead {
+		d.stats.Leases[to]++
+	}
 }
 
 // update runs change if l stands, and loses l if change returns a cause. It

@@ -6,11 +6,11 @@ import "time"
 type Stats struct {
 	Acquired, Renewed, Retried, Released uint64 // events of each kind
 
-	Lost          map[Cause]uint64
-	Leases        map[State]int // active ones, so Dead is left out
-	DroppedEvents uint64        // that a slow listener missed
-	RenewalTime   Histogram     // from sending to confirmation
-	HoldTime      Histogram     // from a grant to its Unlock or loss
+	Lost          [Vetoed + 1]uint64 // by Cause
+	Leases        [Dead]int          // active ones, by State
+	DroppedEvents uint64             // that a slow listener missed
+	RenewalTime   Histogram          // from sending to confirmation
+	HoldTime      Histogram          // from a grant to its Unlock or loss
 }
 
 // Histogram counts durations by size.
@@ -40,13 +40,5 @@ func (h *Histogram) Observe(d time.Duration) {
 func (d *Watchdog) Stats() Stats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	s := d.stats
-	s.Lost, s.Leases = map[Cause]uint64{}, map[State]int{}
-	for cause, n := range d.losses {
-		s.Lost[Cause(cause)] = n
-	}
-	for state, n := range d.leases[:Dead] {
-		s.Leases[State(state)] = n
-	}
-	return s
+	return d.stats
 }

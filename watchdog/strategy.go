@@ -28,7 +28,7 @@ func GiveUpAfter(failures int) Strategy {
 	}
 }
 
-// MaxHold ends a hold once it has lasted for d.
+// MaxHold ends a hold once it has lasted for d, and the renewal due then is over.
 func MaxHold(d time.Duration) Strategy {
 	return func(p Progress) (time.Duration, bool) {
 		return min(p.Wait, d-p.Held+tick), p.Held >= d

@@ -29,13 +29,6 @@ const (
 	never = time.Duration(math.MaxInt64)
 )
 
-// Config holds a watchdog's settings.
-type Config struct {
-	Timeout   time.Duration // the longest that a renewal may take
-	Logger    *slog.Logger
-	Listeners []Listener
-}
-
 // Watchdog drives any number of leases.
 type Watchdog struct {
 	timeout time.Duration
@@ -50,26 +43,24 @@ type Watchdog struct {
 	alarmAt   time.Duration
 	lead      time.Duration // of the wall clock over the monotonic one
 	closed    error
-	stats     Stats // but for its maps, which are:
-	losses    [Vetoed + 1]uint64
-	leases    [Dead + 1]int
+	stats     Stats
 	mailboxes []mailbox
 
 	failing, losing, panicking sampler
 }
 
-// New starts a watchdog. Close stops it.
-func New(config Config) *Watchdog {
+// New starts a watchdog, whose renewals take timeout at most. Close stops it.
+func New(timeout time.Duration, logger *slog.Logger, listeners ...Listener) *Watchdog {
 	d := &Watchdog{
-		timeout: config.Timeout,
-		logger:  config.Logger,
+		timeout: timeout,
+		logger:  logger,
 		epoch:   time.Now(),
 		stopped: make(chan struct{}),
 		alarm:   time.NewTimer(never),
 		alarmAt: never,
 	}
 	d.wall = func(t time.Time) time.Duration { return time.Duration(t.UnixNano() - d.epoch.UnixNano()) }
-	for _, listener := range config.Listeners {
+	for _, listener := range listeners {
 		d.mailboxes = append(d.mailboxes, mailbox{listener: listener})
 	}
 	go pprof.Do(context.Background(), pprof.Labels("holdfast", "watchdog"), func(context.Context) { d.run() })

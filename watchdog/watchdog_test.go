@@ -62,14 +62,10 @@ func (h *holder) Lost(cause error) {
 }
 
 // bubble runs f on fake time, with a watchdog that it closes afterwards.
-func bubble(t *testing.T, config Config, f func(t *testing.T, d *Watchdog)) {
+func bubble(t *testing.T, f func(t *testing.T, d *Watchdog), listeners ...Listener) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		config.Timeout = 3 * time.Second
-		if config.Logger == nil {
-			config.Logger = slog.New(slog.DiscardHandler)
-		}
-		d := New(config)
+		d := New(3*time.Second, slog.New(slog.DiscardHandler), listeners...)
 		defer d.Close(errClosed)
 		f(t, d)
 	})
@@ -110,7 +106,7 @@ func wantLost(t *testing.T, h *holder, cause Cause, from, to time.Duration) {
 }
 
 func TestRenewsEveryThird(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: 30 * time.Second}, confirm)
 		pass(10 * time.Minute)
 		if err := h.Err(); err != nil || len(h.asked) < 60 {
@@ -127,7 +123,7 @@ func TestRenewsEveryThird(t *testing.T) {
 }
 
 func TestHolderStopsFirstWhateverTheLease(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		random := rand.New(rand.NewPCG(1, 2))
 		var holders []*holder
 		for i := range 600 {
@@ -147,7 +143,7 @@ func TestHolderStopsFirstWhateverTheLease(t *testing.T) {
 }
 
 func TestLeaseCountsFromTheSend(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: 3 * time.Second}, func(h *holder, try int) {
 			if sent := time.Now(); try == 1 {
 				time.AfterFunc(1500*time.Millisecond, func() { h.Confirm(sent, h.terms.Length) })
@@ -171,7 +167,7 @@ func TestWallClockStep(t *testing.T) {
 		"seen by a reply":   func(h *holder) { confirm(h, 0) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+			bubble(t, func(t *testing.T, d *Watchdog) {
 				h := start(t, d, Terms{Length: 30 * time.Second}, confirm)
 				pass(time.Second)
 				stepWall(d, time.Minute)
@@ -182,7 +178,7 @@ func TestWallClockStep(t *testing.T) {
 	}
 	for name, by := range map[string]time.Duration{"short sleep": 20 * time.Second, "set back": -time.Hour} {
 		t.Run(name, func(t *testing.T) {
-			bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+			bubble(t, func(t *testing.T, d *Watchdog) {
 				dark := start(t, d, Terms{Length: 30 * time.Second}, nil)
 				served := start(t, d, Terms{Length: 30 * time.Second}, confirm)
 				stepWall(d, by)
@@ -197,7 +193,7 @@ func TestWallClockStep(t *testing.T) {
 }
 
 func TestLostIsFinal(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: time.Second}, nil)
 		pass(900 * time.Millisecond)
 		asked := len(h.asked)
@@ -210,7 +206,7 @@ func TestLostIsFinal(t *testing.T) {
 }
 
 func TestBackoff(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: 5 * time.Minute}, refuse)
 		pass(5 * time.Minute)
 		for i := range 12 {
@@ -230,7 +226,7 @@ func TestBackoff(t *testing.T) {
 
 func TestUnansweredRenewalLeavesRoomForARetry(t *testing.T) {
 	for _, length := range []time.Duration{50 * time.Millisecond, time.Second, time.Hour} {
-		bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+		bubble(t, func(t *testing.T, d *Watchdog) {
 			h := start(t, d, Terms{Length: length}, func(h *holder, try int) {
 				if try%2 == 0 {
 					confirm(h, try)
@@ -245,7 +241,7 @@ func TestUnansweredRenewalLeavesRoomForARetry(t *testing.T) {
 }
 
 func TestLeasesThatAreDueTogetherMeet(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		var holders []*holder
 		for range 1000 {
 			holders = append(holders, start(t, d, Terms{Length: 30 * time.Second}, confirm))
@@ -263,7 +259,7 @@ func TestLeasesThatAreDueTogetherMeet(t *testing.T) {
 }
 
 func TestHurryAndChecks(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		a := start(t, d, Terms{Name: "a", Length: time.Minute}, confirm)
 		b := start(t, d, Terms{Name: "b", Length: time.Minute}, confirm)
 		fixed := start(t, d, Terms{Name: "a", Length: time.Minute, Fixed: true}, confirm)
@@ -281,7 +277,7 @@ func TestHurryAndChecks(t *testing.T) {
 }
 
 func TestStrategies(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		terms := func(s Strategy) Terms { return Terms{Length: 30 * time.Second, Strategy: s} }
 		every := func(wait time.Duration) Strategy {
 			return func(Progress) (time.Duration, bool) { return wait, false }
@@ -314,7 +310,7 @@ func TestStrategies(t *testing.T) {
 func TestEventsStatesAndStats(t *testing.T) {
 	var kinds []EventKind
 	listeners := []Listener{func(Event) { panic("listener") }, func(e Event) { kinds = append(kinds, e.Kind) }}
-	bubble(t, Config{Listeners: listeners}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: 3 * time.Second}, func(h *holder, try int) {
 			[]func(*holder, int){confirm, refuse}[try%2](h, try)
 		})
@@ -322,7 +318,7 @@ func TestEventsStatesAndStats(t *testing.T) {
 		look := func(after time.Duration) {
 			pass(after)
 			for state, n := range d.Stats().Leases {
-				states = append(states, slices.Repeat([]State{state}, n)...)
+				states = append(states, slices.Repeat([]State{State(state)}, n)...)
 			}
 		}
 		look(0)
@@ -345,13 +341,15 @@ func TestEventsStatesAndStats(t *testing.T) {
 		if d.alarmAt != never {
 			t.Error("the watchdog still wakes, with no lease left")
 		}
-	})
+	}, listeners...)
 }
 
 func TestManyFailingLeasesMakeFewLogLines(t *testing.T) {
 	var log bytes.Buffer
-	stuck := func(Event) { time.Sleep(time.Millisecond) }
-	bubble(t, Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Listeners: []Listener{stuck}}, func(t *testing.T, d *Watchdog) {
+	var once sync.Once
+	stuck := func(Event) { once.Do(func() { time.Sleep(time.Minute) }) }
+	bubble(t, func(t *testing.T, d *Watchdog) {
+		d.logger = slog.New(slog.NewTextHandler(&log, nil))
 		for range 10000 {
 			start(t, d, Terms{Length: 3 * time.Second}, refuse)
 		}
@@ -362,11 +360,11 @@ func TestManyFailingLeasesMakeFewLogLines(t *testing.T) {
 		if text := log.String(); strings.Count(text, "\n") != 2 || !strings.Contains(text, "keep failing") || !strings.Contains(text, "lock lost") {
 			t.Errorf("log:\n%s", text)
 		}
-	})
+	}, stuck)
 }
 
 func TestCloseEndsEveryLease(t *testing.T) {
-	bubble(t, Config{}, func(t *testing.T, d *Watchdog) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: time.Minute}, confirm)
 		d.Close(errClosed)
 		if err := d.Start(new(Lease), h, time.Now()); !errors.Is(h.cause, errClosed) || !errors.Is(err, errClosed) {

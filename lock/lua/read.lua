@@ -86,8 +86,10 @@ function op.release(k, field, linger, channel, last)
   if held == 0 then
     return 0
   end
-  -- The TTL stays as it is if it is clearly another reader's.
-  if redis.call('HLEN', key) > 1 and redis.call('PTTL', key) > left + 50 then
+  -- The TTL stays as it is if it is clearly another reader's, or if so many are
+  -- left that reading them all would stall the server.
+  local others = redis.call('HLEN', key) - 1
+  if others > 64 or others > 0 and redis.call('PTTL', key) > left + 50 then
     return 1
   end
   return op.settle(k, field, linger, channel, last)

@@ -63,8 +63,8 @@ func series(families map[string]*dto.MetricFamily) map[string]float64 {
 func TestEachFigureHasItsOwnSeries(t *testing.T) {
 	stats := lock.Stats{Waiters: 1, WaitTime: watchdog.Histogram{Count: 2}, Stats: watchdog.Stats{
 		Acquired: 3, Renewed: 4, Retried: 5, Released: 6, DroppedEvents: 7,
-		Lost:        map[watchdog.Cause]uint64{watchdog.Deleted: 8, watchdog.Unreachable: 9, watchdog.Expired: 10, watchdog.Vetoed: 11},
-		Leases:      map[watchdog.State]int{watchdog.Initial: 12, watchdog.Running: 13, watchdog.Retrying: 14, watchdog.Terminating: 15},
+		Lost:        [watchdog.Vetoed + 1]uint64{watchdog.Deleted: 8, watchdog.Unreachable: 9, watchdog.Expired: 10, watchdog.Vetoed: 11},
+		Leases:      [watchdog.Dead]int{watchdog.Initial: 12, watchdog.Running: 13, watchdog.Retrying: 14, watchdog.Terminating: 15},
 		RenewalTime: watchdog.Histogram{Count: 16},
 		HoldTime:    watchdog.Histogram{Count: 17},
 	}}

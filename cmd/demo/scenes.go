@@ -25,19 +25,27 @@ func (d *demo) contend(ctx context.Context) error {
 	}
 
 	var counter atomic.Int64
-	add := func() {
+	add := func(ctx context.Context) error {
 		n := counter.Load()
 		time.Sleep(10 * time.Millisecond)
+		if ctx.Err() != nil { // the lock may have been lost during the pause
+			return context.Cause(ctx)
+		}
 		counter.Store(n + 1)
+		return nil
 	}
-	count := func(how string, step func(*lock.Mutex) error) error {
+	count := func(how string, locked bool) error {
 		counter.Store(0)
 		errs := make([]error, workers)
 		var running sync.WaitGroup
 		for i, m := range mutexes {
 			running.Go(func() {
 				for n := 0; n < steps && errs[i] == nil; n++ {
-					errs[i] = step(m)
+					if locked {
+						errs[i] = m.Do(ctx, add)
+					} else {
+						errs[i] = add(ctx)
+					}
 				}
 			})
 		}
@@ -49,17 +57,10 @@ func (d *demo) contend(ctx context.Context) error {
 		return nil
 	}
 
-	unguarded := func(*lock.Mutex) error {
-		add()
-		return nil
-	}
-	guarded := func(m *lock.Mutex) error {
-		return m.Do(ctx, func(context.Context) error { return unguarded(m) })
-	}
-	if err := count("without the lock", unguarded); err != nil {
+	if err := count("without the lock", false); err != nil {
 		return err
 	}
-	if err := count("with the lock", guarded); err != nil {
+	if err := count("with the lock", true); err != nil {
 		return err
 	}
 	if counter.Load() != workers*steps {

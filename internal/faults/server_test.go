@@ -41,7 +41,10 @@ func TestScriptCacheIsFlushedBeforeEveryStep(t *testing.T) {
 
 func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	s := newScene(t, lock.Config{})
+	// Past its first check, nothing is due for this hold for twenty minutes.
+	checked := s.net.On(proxy.ReplyTo(proxy.Word("HEXISTS")), proxy.Pass)
 	h := s.take(s.a, lock.Fenced(), lock.Lease(time.Hour))
+	s.await(checked)
 	w := s.wait(s.b, lock.Fenced())
 	locktest.WantErr(s, s.redis.Restart(), nil)
 	back := time.Now()
@@ -59,12 +62,11 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 
 func TestHoldSurvivesARestartThatKeepsItsKey(t *testing.T) {
 	s := newScene(t, lock.Config{})
-	h := s.take(s.a, lock.Lease(time.Hour))
+	h := s.take(s.a, lock.Lease(3*lease))
 	s.redis.Must(s, "SAVE")
 	locktest.WantErr(s, s.redis.Restart(), nil)
 
-	// The broken connection makes the lease due, long before its time.
-	redistest.Eventually(s, "a renewal", func() bool { return s.a.Stats().Renewed > 0 })
+	awaitRenewal(s, s.a)
 	locktest.Release(s, h)
 	s.wantFree()
 }

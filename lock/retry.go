@@ -29,6 +29,7 @@ func (c *Client) ask(ctx context.Context, request func() *conn.Call) (answer, er
 // after until if that is set. Close cuts its pause short for one last try.
 func (c *Client) insist(ctx context.Context, retries int, until time.Time, start func() *conn.Call) (a answer, err error) {
 	for failures := 1; ctx.Err() == nil; failures++ {
+		closed := c.open.Err() != nil
 		call := start()
 		if !call.Wait(ctx) {
 			break
@@ -39,7 +40,7 @@ func (c *Client) insist(ctx context.Context, retries int, until time.Time, start
 			return a, err
 		}
 		a.repeated = a.repeated || !a.sent.IsZero() && conn.Code(err) == "" || conn.Code(err) == conn.Interrupted
-		if failures > retries || c.open.Err() != nil || !until.IsZero() && time.Now().After(until) {
+		if failures > retries || closed || !until.IsZero() && time.Now().After(until) {
 			return a, err
 		}
 		select {

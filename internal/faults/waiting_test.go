@@ -28,7 +28,8 @@ func TestUnlockBeforeTheSubscriptionIsNotMissed(t *testing.T) {
 	late.Remove()
 
 	subscribed := time.Now()
-	locktest.WantWithin(s, "the wait after subscribing", w.GrantedAt(s).Sub(subscribed), -slack, time.Second)
+	// The first poll would come later than this.
+	locktest.WantWithin(s, "the wait after subscribing", w.GrantedAt(s).Sub(subscribed), -slack, 700*time.Millisecond)
 }
 
 func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {

@@ -1,10 +1,14 @@
 package failover
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,6 +115,56 @@ func TestMutexWorksThroughoutASlotMove(t *testing.T) {
 	locktest.AwaitWaiter(t, move.To.Endpoint, "a")
 	locktest.Release(t, h)
 	wantOn(t, move.To, "a", waiter.Held(t))
+}
+
+// A hand-over releases and acquires in one script, so its key can be gone from a
+// migrating slot halfway through.
+func TestHandOversWithinAClientSurviveSlotMoves(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	cluster := redistest.ClusterConfig{}.Start(t)
+	m := locktest.Dial(t, cluster.URL()).Mutex("a")
+	var inside, turns atomic.Int64
+	turn := func(context.Context) error {
+		defer inside.Add(-1)
+		if inside.Add(1) > 1 {
+			return errors.New("two holders")
+		}
+		time.Sleep(time.Millisecond)
+		turns.Add(1)
+		return nil
+	}
+	var contenders sync.WaitGroup
+	defer contenders.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	for range 4 {
+		contenders.Go(func() {
+			for ctx.Err() == nil {
+				if err := m.Do(ctx, turn); err != nil && ctx.Err() == nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	awaitTurns := func() {
+		enough := turns.Load() + 10
+		redistest.Eventually(t, "more turns", func() bool { return turns.Load() >= enough })
+	}
+
+	for i := range 10 {
+		move, err := cluster.BeginMove("a")
+		check(t, err)
+		awaitTurns()
+		if i%2 == 0 {
+			check(t, move.Migrate("a"))
+			awaitTurns()
+		}
+		check(t, move.Finish())
+		check(t, cluster.Settle())
+		awaitTurns()
+	}
 }
 
 // The lock and its counter are in one slot but on two nodes, where no script

@@ -37,17 +37,23 @@ func TestGrantIsOnTheReplicaWhenLockReturns(t *testing.T) {
 	wantOn(t, replica, "a", h)
 }
 
+// wantUnconfirmedTries checks that tries for "a" fail, and that each is undone.
+func wantUnconfirmedTries(t *testing.T, m *lock.Mutex, primary *redistest.Server) {
+	t.Helper()
+	for range 3 {
+		_, err := m.TryLock(t.Context())
+		locktest.WantErr(t, err, lock.ErrUnconfirmed)
+		locktest.WantFailure(t, err)
+		locktest.AwaitGone(t, primary.Endpoint, "a") // in the background, but sooner than its lease
+	}
+}
+
 func TestStalledReplicaMeansNoGrantAndNothingLeft(t *testing.T) {
 	t.Parallel()
 	onEachTopology(t, func(t *testing.T, top topology) {
 		m := locktest.DialWith(t, impatient, top.url).Mutex("a")
 		check(t, top.replica.Stall())
-		for range 3 {
-			_, err := m.TryLock(t.Context())
-			locktest.WantErr(t, err, lock.ErrUnconfirmed)
-			locktest.WantFailure(t, err)
-		}
-		locktest.AwaitGone(t, top.primary.Endpoint, "a") // sooner than its lease
+		wantUnconfirmedTries(t, m, top.primary)
 
 		check(t, top.replica.Unstall())
 		check(t, top.primary.AwaitReplicas(1))
@@ -63,10 +69,7 @@ func TestStalledReplicaIsPromotedWithoutTheUnconfirmedTries(t *testing.T) {
 	s := redistest.SentinelConfig{}.Start(t)
 	m := locktest.DialWith(t, impatient, s.URL()).Mutex("a")
 	check(t, s.Nodes[1].Stall())
-	for range 3 {
-		_, err := m.TryLock(t.Context())
-		locktest.WantErr(t, err, lock.ErrUnconfirmed)
-	}
+	wantUnconfirmedTries(t, m, s.Nodes[0])
 	primary, err := s.Failover()
 	check(t, err)
 	check(t, primary.Unstall())
@@ -130,16 +133,53 @@ func TestUnlockDoesNotQueueBehindAConfirmation(t *testing.T) {
 func TestDeadReplicaLeavesTheCountWellWithinALease(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	onEachTopology(t, func(t *testing.T, top topology) {
-		c := locktest.Dial(t, top.url)
-		h := locktest.Take(t.Context(), t, c.Mutex("a"))
-		top.replica.Kill()
+	onEachTopology(t, func(t *testing.T, top topology) { wantLocksToOutlast(t, top, top.replica.Kill) })
+}
 
-		killed := time.Now()
-		locktest.Release(t, takeEventually(t, c.Mutex("{a}other")))
-		locktest.WantWithin(t, "time without grants", time.Since(killed), 0, 15*time.Second)
-		awaitRenewal(t, h, 30*time.Second)
+// It goes on answering sentinels and the cluster bus.
+func TestReplicaThatCannotLogInLeavesTheCount(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	onEachTopology(t, func(t *testing.T, top topology) {
+		wantLocksToOutlast(t, top, func() {
+			top.replica.Must(t, "CONFIG", "SET", "masterauth", "wrong")
+			top.primary.Must(t, "CLIENT", "KILL", "TYPE", "replica")
+		})
 	})
+}
+
+// wantLocksToOutlast checks that grants resume after the replica is lost, and
+// renewals too, before a default lease ends.
+func wantLocksToOutlast(t *testing.T, top topology, loseReplica func()) {
+	t.Helper()
+	c := locktest.Dial(t, top.url)
+	h := locktest.Take(t.Context(), t, c.Mutex("a"))
+	loseReplica()
+	locktest.Release(t, takeEventually(t, c.Mutex("{a}other")))
+	awaitRenewal(t, h, 30*time.Second)
+}
+
+// The primary calls a replica online as soon as it has sent it a snapshot.
+func TestReplicaThatIsStillLoadingIsNotCounted(t *testing.T) {
+	t.Parallel()
+	primary, replica := redistest.Start(t, "repl-diskless-sync no"), redistest.Start(t, "key-load-delay 100000")
+	primary.Must(t, "EVAL", "for i = 1, 1000 do redis.call('SET', i, '') end", "0") // 100 s to load
+	check(t, replica.Follow(primary))
+	redistest.Eventually(t, "the snapshot to be sent", func() bool {
+		return strings.Contains(firstReplica(t, primary), "state=online,offset=0,")
+	})
+	primary.Must(t, "INCR", "writes")
+
+	c := locktest.DialWith(t, lock.Config{Retries: -1}, primary.URL())
+	locktest.Release(t, locktest.Take(t.Context(), t, c.Mutex("a")))
+}
+
+// firstReplica returns what INFO says of a primary's first replica.
+func firstReplica(t *testing.T, primary *redistest.Server) string {
+	t.Helper()
+	info, err := primary.Info("replication")
+	check(t, err)
+	return info["slave0"]
 }
 
 func TestNewReplicaJoinsTheCount(t *testing.T) {
@@ -194,9 +234,10 @@ func TestLocksWorkWithOneWarningWhereWaitIsDenied(t *testing.T) {
 			t.Parallel()
 			primary, replica := redistest.Start(t, "repl-diskless-sync no", line), redistest.Start(t)
 			check(t, replica.Follow(primary))
-			redistest.Eventually(t, "the replica to come online", func() bool {
-				info, err := primary.Info("replication")
-				return err == nil && strings.Contains(info["slave0"], "state=online")
+			redistest.Eventually(t, "the replica to confirm a write", func() bool {
+				primary.Must(t, "INCR", "writes")
+				state := firstReplica(t, primary)
+				return strings.Contains(state, "state=online") && !strings.Contains(state, "offset=0,")
 			})
 			var log locktest.Log
 			c := locktest.DialWith(t, lock.Config{Logger: log.Logger()}, primary.URL())

@@ -122,11 +122,18 @@ func (s *Server) replicated(n int) error {
 	if err != nil {
 		return err
 	}
-	acks, err := s.Session([]string{"SET", key, ""}, []string{"DEL", key}, []string{"WAIT", strconv.Itoa(n), "100"})
-	if err == nil && acks.Int < int64(n) {
-		err = fmt.Errorf("%s has %d of %d replicas in sync", s.Addr, acks.Int, n)
+	// Twice, since a write made before the first replica connects has offset 0,
+	// which proves nothing.
+	for range 2 {
+		acks, err := s.Session([]string{"SET", key, ""}, []string{"DEL", key}, []string{"WAIT", strconv.Itoa(n), "100"})
+		if err != nil {
+			return err
+		}
+		if acks.Int < int64(n) {
+			return fmt.Errorf("%s has %d of %d replicas in sync", s.Addr, acks.Int, n)
+		}
 	}
-	return err
+	return nil
 }
 
 // ownKey returns an unused key that s serves.

@@ -122,6 +122,7 @@ func TestFairDeadWaitersGoTogether(t *testing.T) {
 }
 
 func TestFairQueueOfTheDeadExpires(t *testing.T) {
+	skipIfShort(t)
 	s := alone(t, 1)
 	h, doomed := s.take(fair(s.party(), s.name)), s.proxied()
 	s.enqueue(doomed)
@@ -131,6 +132,7 @@ func TestFairQueueOfTheDeadExpires(t *testing.T) {
 }
 
 func TestFairLiveWaitersKeepTheirPlaces(t *testing.T) {
+	skipIfShort(t)
 	s := alone(t, 1)
 	h, p := s.take(fair(s.party(), s.name)), s.party()
 	waiters := []attempt{s.enqueue(p), s.enqueue(s.party()), s.enqueue(p)}

@@ -96,6 +96,7 @@ func survivesDroppedReplies(s *scene, k kind) {
 }
 
 func survivesDroppedRenewal(s *scene, k kind) {
+	skipIfShort(s)
 	p := s.proxied()
 	fired := p.once(replyTo("renew"), proxy.Blackhole)
 	h := s.take(k.own(p, s.name, lock.Lease(2*lease)))
@@ -136,6 +137,7 @@ func undoesCancelledAcquire(s *scene, k kind) {
 }
 
 func tellsOutageFromBusy(s *scene, k kind) {
+	skipIfShort(s)
 	p := s.proxied()
 	p.die()
 	_, err := k.own(p, s.name).TryLock(s.Context())

@@ -82,13 +82,16 @@ func TestContract(t *testing.T) {
 	t.Parallel()
 	s := servers(t, 3)
 	s.check(t, basics)
-	s.check(t, options)
 	s.check(t, faults)
+	if !testing.Short() {
+		s.check(t, options)
+	}
 }
 
 // On the sites below a quorum has two members, so it needs both.
 
 func TestContractOnMiniredis(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	var s site
 	s.add(redistest.StartMini(t).Endpoint)

@@ -179,6 +179,7 @@ func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
 }
 
 func TestWaitingWriter(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	site := servers(t, 1)
 	site.run(t, "holds readers back for as long as it lives", func(s *scene) {

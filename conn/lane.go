@@ -74,7 +74,8 @@ func (l *lane) drain() {
 			l.parkLocked(w)
 			continue
 		}
-		n := min(len(l.queue), maxCalls)
+		// Small flights let the server run one while the callers prepare another.
+		n := min(len(l.queue), max(maxRun, len(l.queue)/maxFlights), maxCalls)
 		for n < len(l.queue) && l.queue[n].follows {
 			n++
 		}

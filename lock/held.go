@@ -107,7 +107,7 @@ func (h *Held) unlock(undo bool) error {
 	if again {
 		return h.grip.holds()[0].mutex.explain(ErrNotHeld)
 	}
-	lost := h.end(cmp.Or(h.grip.err(), ErrNotHeld))
+	lost := h.end(ErrNotHeld)
 	err := h.grip.unlock(h, undo)
 	return cmp.Or(lost, err)
 }

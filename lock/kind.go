@@ -127,7 +127,11 @@ func (w *waiter) acquireRequest() *conn.Call {
 }
 
 func (h *hold) renewRequest(lane conn.Lane, lease time.Duration) *conn.Call {
-	return h.finish(h.begin(lane), "renew", millis(lease))
+	steady := ""
+	if m := h.mutex; m.kind.holds == KindMutex && !m.terms.Fixed && m.minHold == 0 {
+		steady = "steady"
+	}
+	return h.finish(h.begin(lane), "renew", millis(lease), steady)
 }
 
 // releaseRequest is quiet if it is to wake nobody.

@@ -128,7 +128,7 @@ func (h *hold) exit(held *Held) bool {
 			break
 		}
 	}
-	if h.count--; h.count == 0 && h.owner != nil && c.owned[h.ownedKey()] == h {
+	if h.count--; h.count == 0 && c.owned[h.ownedKey()] == h {
 		delete(c.owned, h.ownedKey())
 	}
 	return h.count == 0

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -14,7 +13,7 @@ import (
 
 func (h *hold) unlock(held *Held, undo bool) error {
 	m, c := h.mutex, h.mutex.client
-	if !h.exit(held) {
+	if h.owner != nil && !h.exit(held) {
 		return h.storeCount(context.Background())
 	}
 
@@ -31,7 +30,7 @@ func (h *hold) unlock(held *Held, undo bool) error {
 		c.briefly(context.Background(), h.releaseLater)
 		return m.lost(cause)
 	}
-	err := h.release(c.retries, h.lease.Expiry())
+	err := h.release(func(failures int) bool { return c.mayRetry(failures) && time.Until(h.lease.Expiry()) > 0 })
 	h.lease.Finish(err)
 	if conn.Transient(err) {
 		go h.releaseLater()
@@ -46,10 +45,10 @@ func (h *hold) unlock(held *Held, undo bool) error {
 
 // release removes h's field. If it can, it sends the next local waiter's
 // acquire along.
-func (h *hold) release(retries int, until time.Time) error {
+func (h *hold) release(again func(failures int) bool) error {
 	c, ctx := h.mutex.client, context.Background()
 	q, next, acquire := c.passOn(h)
-	a, err := c.insist(ctx, retries, until, func() *conn.Call {
+	a, err := c.insist(ctx, again, func() *conn.Call {
 		call := h.releaseRequest(acquire != nil)
 		if acquire == nil {
 			c.conn.Start(ctx, call)
@@ -77,7 +76,8 @@ func (h *hold) release(retries int, until time.Time) error {
 // releaseLater removes h's field, for as long as Redis could have it. It ends
 // one of the client's releases.
 func (h *hold) releaseLater() {
-	_ = h.release(math.MaxInt, time.Now().Add(max(h.mutex.terms.Length, h.mutex.minHold)))
+	until := time.Now().Add(max(h.mutex.terms.Length, h.mutex.minHold))
+	_ = h.release(func(int) bool { return time.Until(until) > 0 })
 	h.mutex.client.endRelease()
 }
 

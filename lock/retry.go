@@ -18,16 +18,18 @@ type answer struct {
 
 // ask sends a request until it is answered, or the retries are spent.
 func (c *Client) ask(ctx context.Context, request func() *conn.Call) (answer, error) {
-	return c.insist(ctx, c.retries, time.Time{}, func() *conn.Call {
+	return c.insist(ctx, c.mayRetry, func() *conn.Call {
 		call := request()
 		c.conn.Start(ctx, call)
 		return call
 	})
 }
 
-// insist calls start again after each outage, so many times at most, and not
-// after until if that is set. Close cuts its pause short for one last try.
-func (c *Client) insist(ctx context.Context, retries int, until time.Time, start func() *conn.Call) (a answer, err error) {
+func (c *Client) mayRetry(failures int) bool { return failures <= c.retries }
+
+// insist calls start again after each outage, for as long as again allows.
+// Close cuts its pause short for one last try.
+func (c *Client) insist(ctx context.Context, again func(failures int) bool, start func() *conn.Call) (a answer, err error) {
 	for failures := 1; ctx.Err() == nil; failures++ {
 		closed := c.open.Err() != nil
 		call := start()
@@ -40,7 +42,7 @@ func (c *Client) insist(ctx context.Context, retries int, until time.Time, start
 			return a, err
 		}
 		a.repeated = a.repeated || !a.sent.IsZero() && conn.Code(err) == "" || conn.Code(err) == conn.Interrupted
-		if failures > retries || closed || !until.IsZero() && time.Now().After(until) {
+		if closed || !again(failures) {
 			return a, err
 		}
 		select {

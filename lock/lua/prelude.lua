@@ -14,6 +14,8 @@
 -- memory. So whatever must still work then starts with HDEL or PEXPIRE.
 local op = {}
 
+local redis, KEYS, ARGV = redis, KEYS, ARGV -- locals are quicker
+
 local GRANTED = 0
 
 -- busy is acquire's refusal: minus the ms after which to ask again at most.
@@ -59,10 +61,13 @@ local function publish(channel, message)
   return type(heard) == 'number' and heard or 0
 end
 
--- renew returns 1, or 0 if the hold is gone.
-function op.renew(k, field, lease)
+-- renew returns 1, or 0 if the hold is gone. The client says steady if nothing
+-- can have made the TTL longer than this lease, which saves looking.
+function op.renew(k, field, lease, steady)
   if redis.call('HEXISTS', KEYS[k], field) == 0 then
     return 0
+  elseif steady == 'steady' then
+    return redis.call('PEXPIRE', KEYS[k], lease)
   end
   return prolong(KEYS[k], lease)
 end

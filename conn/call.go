@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
+	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -41,15 +43,16 @@ const (
 // Call is one request: a command, or one part of a script's run. From the time
 // it is started until it ends, only Wait may be used.
 type Call struct {
+	Keys  int        // how many it has so far
 	Reply resp.Value // valid if Err is nil or is ErrUnconfirmed
 	Err   error
 	Sent  time.Time // just before it was written; zero if it never was
 
-	script       *Script // nil for a command
-	lane         Lane
-	key          string // decides the node
-	keys, args   []byte // encoded
-	nkeys, nargs int
+	script     *Script // nil for a command
+	lane       Lane
+	key        string // decides the node
+	keys, args []byte // encoded
+	nargs      int
 
 	replicas int  // how many must confirm it, by the view that chose its node
 	hops     int  // redirects followed
@@ -85,11 +88,8 @@ func NewCommand(lane Lane, key string, args ...string) *Call {
 // Key adds a key, made of parts joined together.
 func (c *Call) Key(parts ...string) {
 	c.keys = resp.AppendBulk(c.keys, parts...)
-	c.nkeys++
+	c.Keys++
 }
-
-// Keys returns the number of keys so far.
-func (c *Call) Keys() int { return c.nkeys }
 
 // Arg adds an argument, made of parts joined together.
 func (c *Call) Arg(parts ...string) {
@@ -140,3 +140,61 @@ func failAll(calls []*Call, err error) {
 		c.end(resp.Value{}, err)
 	}
 }
+
+var (
+	// ErrNoAnswer means that a call got no reply. If it was sent, it may have
+	// run, or may still run.
+	ErrNoAnswer = errors.New("no answer from Redis")
+
+	// ErrUnconfirmed means that a call ran on the primary, but that too few
+	// replicas said in time that they have it.
+	ErrUnconfirmed = errors.New("replicas did not confirm the write")
+
+	// ErrClosed means that the client was closed.
+	ErrClosed = errors.New("client is closed")
+)
+
+// Interrupted is the [Code] for a script that, part way through, met a slot on
+// the move or a cluster that is down.
+const Interrupted = "INTERRUPTED"
+
+// Code returns the code of the server's error in err, such as "NOPERM", or ""
+// if there is none.
+func Code(err error) string {
+	if err == nil {
+		return ""
+	}
+	var reply resp.Error
+	if !errors.As(err, &reply) {
+		return ""
+	}
+	code, _, _ := strings.Cut(string(reply), " ")
+	if code != "ERR" && !strings.Contains(code, "user_script") {
+		return code
+	}
+	if text := string(reply); strings.Contains(text, "non local key") || strings.Contains(text, "cluster is down") {
+		return Interrupted
+	}
+	// Inside a script, Redis 6.2 puts the code after a preamble.
+	for word := range strings.FieldsSeq(string(reply)) {
+		switch word = strings.TrimPrefix(word, "-"); word {
+		case "READONLY", "OOM", "WRONGTYPE", "NOREPLICAS", "MISCONF":
+			return word
+		}
+	}
+	return "ERR"
+}
+
+// Transient reports whether err is an outage, which sending again may outlast,
+// and not a refusal.
+func Transient(err error) bool {
+	switch Code(err) {
+	case "LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS", "NOAUTH", "UNBLOCKED",
+		"CLUSTERDOWN", "TRYAGAIN", "MOVED", "ASK", Interrupted:
+		return true
+	}
+	return errors.Is(err, ErrNoAnswer) || errors.Is(err, ErrUnconfirmed)
+}
+
+// turnedAway reports whether v is no reply, but a full server hanging up.
+func turnedAway(v resp.Value) bool { return strings.HasPrefix(v.Str, "ERR max number of clients") }

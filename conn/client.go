@@ -111,13 +111,8 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 
 	first := make(chan error, 1)
 	c.spawn("topology", func() { c.follow(first) })
-	var patience <-chan time.Time
-	if config.Lazy {
-		patience = time.After(config.Timeout / 10)
-	}
 	select {
 	case err = <-first:
-	case <-patience:
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}

@@ -73,7 +73,7 @@ func appendRun(out []byte, calls []*Call, cluster bool) []byte {
 	}
 	keys, args := 0, 0
 	for _, c := range calls {
-		keys, args = keys+c.nkeys, args+c.nargs
+		keys, args = keys+c.Keys, args+c.nargs
 	}
 	out = resp.AppendArray(out, 4+keys+args)
 	if first.bySource {

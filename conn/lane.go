@@ -81,11 +81,7 @@ func (l *lane) drain() {
 		}
 		w.flight.calls = append(w.flight.calls, l.queue[:n]...)
 		clear(l.queue[:n])
-		if n < len(l.queue) {
-			l.queue = l.queue[n:]
-		} else {
-			l.queue = l.queue[:0]
-		}
+		l.queue = l.queue[n:]
 		l.staffLocked()
 		l.mu.Unlock()
 		w = l.land(w, l.launch(w))
@@ -93,9 +89,7 @@ func (l *lane) drain() {
 		l.parkLocked(w)
 	}
 	l.flights--
-	if cap(l.queue) > maxCalls {
-		l.queue = nil
-	}
+	l.queue = nil
 }
 
 // flyNow makes the flight on the caller's goroutine, if the lane is idle.

@@ -1,9 +1,13 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net"
+	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast/holdfast/resp"
 )
@@ -73,4 +77,123 @@ func (n *node) noAnswer(err error) error {
 		return ErrClosed
 	}
 	return fmt.Errorf("%w at %s: %w", ErrNoAnswer, n.addr, err)
+}
+
+// wire is one connection. One goroutine uses it at a time.
+type wire struct {
+	conn     net.Conn
+	in       *resp.Reader
+	era      int64       // its node's, when it was dialled
+	used     time.Time   // when its last exchange began
+	deadline time.Time   // of that exchange
+	unwatch  func() bool // stops the node's end from closing it
+
+	flight flight
+}
+
+// dial opens a connection and logs in, within one timeout.
+func (n *node) dial() (*wire, error) {
+	config := &n.client.config
+	ctx, cancel := context.WithTimeout(n.ctx, config.Timeout)
+	defer cancel()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	era := n.era.Load()
+	socket, err := config.Dialer(ctx, n.client.target.Network, n.addr)
+	if err != nil {
+		return nil, err
+	}
+	conn := socket
+	if config.TLS != nil {
+		conn = secure(socket, config.TLS, n.tlsName())
+	}
+	w := &wire{conn: conn, in: resp.NewReader(conn), era: era}
+	w.unwatch = context.AfterFunc(n.ctx, func() { _ = socket.Close() })
+	if err := n.login(ctx, w); err != nil {
+		w.close()
+		return nil, err
+	}
+	w.used = time.Now()
+	return w, nil
+}
+
+// tlsName is the name that n's certificate must have. Clusters and sentinels
+// name nodes by IP address, which certificates seldom list, so a node that the
+// URL does not name goes by the URL's first host.
+func (n *node) tlsName() string {
+	host, _, _ := net.SplitHostPort(n.addr)
+	seed, _, _ := net.SplitHostPort(n.client.target.Addrs[0])
+	if net.ParseIP(host) != nil && net.ParseIP(seed) == nil {
+		return seed
+	}
+	return host
+}
+
+func (n *node) login(ctx context.Context, w *wire) (err error) {
+	t, config := &n.client.target, &n.client.config
+	user, password, credentials := t.User, t.Password, config.Credentials
+	if n.sentinel {
+		user, password, credentials = t.SentinelUser, t.SentinelPassword, config.SentinelCredentials
+	}
+	if credentials != nil {
+		if user, password, err = credentials(ctx); err != nil {
+			return fmt.Errorf("credentials: %w", err)
+		}
+	}
+	deadline, _ := ctx.Deadline()
+	if user != "" || password != "" {
+		auth := []string{"AUTH", user, password}
+		if user == "" {
+			auth = []string{"AUTH", password}
+		}
+		reply, err := w.exchange(deadline, auth...)
+		if err != nil {
+			return err
+		}
+		if turnedAway(reply) {
+			return reply.Err()
+		}
+		if reply.Err() != nil {
+			// A server that does not know AUTH quotes its arguments.
+			return resp.Error(Code(reply.Err()) + " login refused: the user or password is wrong, or the server takes none")
+		}
+	}
+	if t.DB == 0 || n.sentinel {
+		return nil
+	}
+	reply, err := w.exchange(deadline, "SELECT", strconv.Itoa(t.DB))
+	if err != nil {
+		return err
+	}
+	return reply.Err()
+}
+
+// exchange runs one command. An error reply is a value.
+func (w *wire) exchange(deadline time.Time, args ...string) (resp.Value, error) {
+	if err := w.write(deadline, resp.AppendCommand(nil, args...)); err != nil {
+		return resp.Value{}, err
+	}
+	return w.in.Read()
+}
+
+// write sends b. The deadline holds for the replies too.
+func (w *wire) write(deadline time.Time, b []byte) error {
+	w.deadline = deadline
+	if err := w.conn.SetDeadline(deadline); err != nil {
+		return err
+	}
+	_, err := w.conn.Write(b)
+	return err
+}
+
+// await reports whether a reply begins to arrive by t.
+func (w *wire) await(t time.Time) bool {
+	return w.conn.SetReadDeadline(t) == nil && cmp.Or(w.in.Await(), w.conn.SetReadDeadline(w.deadline)) == nil
+}
+
+func (w *wire) close() {
+	w.unwatch()
+	_ = w.conn.SetDeadline(time.Now()) // TLS would wait to say goodbye
+	_ = w.conn.Close()
 }

@@ -106,17 +106,12 @@ func (s *subscriber) sendLocked(command, channel string) {
 }
 
 func (s *subscriber) run() {
-	const shortest, longest = 25 * time.Millisecond, 400 * time.Millisecond
-	for pause := time.Duration(0); sleep(s.node.ctx, pause+rand.N(pause/2+1)); {
-		began := time.Now()
+	// The pause varies, so that clients do not all come back at once.
+	for again := true; again; again = sleep(s.node.ctx, 50*time.Millisecond+rand.N(300*time.Millisecond)) {
 		if w, err := s.node.dial(); err == nil {
 			s.serve(w)
 			w.close()
 		}
-		if time.Since(began) > longest {
-			pause = 0
-		}
-		pause = min(max(2*pause, shortest), longest)
 	}
 }
 
@@ -140,12 +135,7 @@ func (s *subscriber) serve(w *wire) {
 		}
 	}
 	c.mu.Unlock()
-	written := make(chan struct{})
-	go func() {
-		s.write(ctx, w)
-		_ = w.conn.Close()
-		close(written)
-	}()
+	c.spawn("subscriber", func() { s.write(ctx, w) })
 
 	// PING is answered once a timeout, so a longer silence means a dark link.
 	for w.conn.SetReadDeadline(time.Now().Add(2*c.config.Timeout)) == nil {
@@ -163,19 +153,19 @@ func (s *subscriber) serve(w *wire) {
 		s.node.broke(w)
 	}
 	hangUp()
-	<-written
 }
 
+// write sends commands until ctx ends or that fails, and then ends the read.
 func (s *subscriber) write(ctx context.Context, w *wire) {
+	defer w.close()
 	c := s.node.client
-	ping := time.NewTicker(c.config.Timeout)
-	defer ping.Stop()
+	ping := time.Tick(c.config.Timeout)
 	for {
 		var out []byte
 		select {
 		case <-ctx.Done():
 			return
-		case <-ping.C:
+		case <-ping:
 			out = resp.AppendCommand(nil, "PING")
 		case <-s.flush:
 			c.mu.Lock()

@@ -2,7 +2,6 @@ package conn
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 )
@@ -39,13 +38,13 @@ type report struct {
 func (c *Client) follow(first chan<- error) {
 	for {
 		err := c.survey()
-		if first != nil {
-			first <- err
-			first = nil
-		}
 		v := c.view.Load()
 		if len(v.primaries) == 0 {
 			c.view.Store(&view{err: err})
+		}
+		if first != nil {
+			first <- err
+			first = nil
 		}
 		// In a large cluster, each node is asked less often.
 		period := max(time.Second, time.Duration(len(v.voters))*time.Second/6)
@@ -160,7 +159,7 @@ func (c *Client) gather(voters []string, sentinels bool, ask func(*node) report)
 		}
 	}
 	if len(reports) == 0 {
-		return nil, false, cmp.Or(err, errors.New("no server to ask"))
+		return nil, false, err
 	}
 	return reports, quorum, nil
 }

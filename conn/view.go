@@ -2,7 +2,6 @@ package conn
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -93,7 +92,7 @@ func (p *primary) lane(calls []*Call) *lane {
 func (v *view) owner(key string) (*primary, error) {
 	switch {
 	case len(v.primaries) == 0:
-		return nil, fmt.Errorf("%w: %w", ErrNoAnswer, cmp.Or(v.err, errors.New("still connecting")))
+		return nil, fmt.Errorf("%w: %w", ErrNoAnswer, v.err)
 	case v.slots == nil:
 		return v.primaries[0], nil
 	}

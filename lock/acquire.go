@@ -1,10 +1,12 @@
 package lock
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -24,18 +26,22 @@ type waiter struct {
 	since int           // the queue's refusals that came before its time
 
 	call     *conn.Call // its acquire, while that is out
-	asking   bool       // it has a call out, or is about to leave
 	handed   bool       // that call went with a release
 	leftover bool       // Redis may have something of its, to be removed
 	err      error      // why it must leave
 
+	founded queue // the queue, if it was the first to come
 }
+
+// waiters holds those that met nobody, and so are known to nobody.
+var waiters = sync.Pool{New: func() any { return &waiter{wake: make(chan struct{}, 1)} }}
 
 // acquire waits in the lock's queue, and asks Redis whenever it is at the head
 // and there is reason to. If it returns nil, h's lease has started.
 func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) (err error) {
 	c, began := h.mutex.client, time.Now()
-	w := &waiter{hold: h, outer: outer, waits: wait > 0, wake: make(chan struct{}, 1)}
+	w := waiters.Get().(*waiter)
+	w.hold, w.outer, w.waits = h, outer, wait > 0
 	if err := w.join(); err != nil {
 		return err
 	}
@@ -54,30 +60,22 @@ func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) (er
 			if !call.Wait(ctx) {
 				return ctx.Err()
 			}
-			if done, err := w.judge(call); done {
-				return err
+			if w.judge(call) {
+				return nil
 			}
-			if err := w.verdict(); err != nil && w.waits && time.Since(began) >= wait {
-				return err // messages may never let it sleep
+		} else {
+			if overdue == nil && w.waits && wait <= maxLease {
+				overdue = time.After(max(wait-time.Since(began), 10*time.Millisecond))
 			}
-			continue
+			select {
+			case <-w.wake:
+			case <-ctx.Done():
+			case <-overdue:
+				overdue = nil
+			}
 		}
-
-		if overdue == nil && w.waits && wait <= maxLease {
-			overdue = time.After(wait - time.Since(began))
-		}
-		select {
-		case <-w.wake:
-			if ctx.Err() != nil {
-				return ctx.Err()
-			}
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-overdue:
-			if err := w.verdict(); err != nil {
-				return err
-			}
-			overdue = time.After(10 * time.Millisecond)
+		if err := cmp.Or(ctx.Err(), w.verdict(time.Since(began) >= wait)); err != nil {
+			return err
 		}
 	}
 }
@@ -100,19 +98,18 @@ func (w *waiter) turn() (call *conn.Call, unsent bool, err error) {
 
 func (w *waiter) askLocked(handed bool) *conn.Call {
 	w.queue.due, w.queue.putOff = false, false // a message from now on may be news
-	w.call, w.asking, w.handed = w.acquireRequest(), true, handed
+	w.call, w.handed = w.acquireRequest(), handed
 	return w.call
 }
 
-// judge acts on the outcome of w's acquire, and reports whether w is done. Only
-// here is a lock granted.
-func (w *waiter) judge(call *conn.Call) (done bool, err error) {
+// judge acts on the outcome of w's acquire. Only here is a lock granted.
+func (w *waiter) judge(call *conn.Call) (granted bool) {
 	h, q, c := w.hold, w.queue, w.queue.client
 	reply, sent, err := call.Reply, call.Sent, call.Err
 	busy := isBusy(reply)
 	if err == nil && !busy {
 		if err = h.grant(reply, sent); err == nil {
-			return true, nil
+			return true
 		}
 	}
 
@@ -123,16 +120,15 @@ func (w *waiter) judge(call *conn.Call) (done bool, err error) {
 	call.Free()
 	switch {
 	case busy && !w.waits:
-		return true, ErrBusy
+		w.err = ErrBusy
 	case busy:
 		q.refusedLocked(h, time.Duration(min(-reply.Int, millis(poll)))*time.Millisecond)
 	case conn.Transient(err) || errors.Is(err, watchdog.ErrStale):
 		q.failedLocked(err, sent, w.waits)
 	default:
-		return true, err
+		w.err = err
 	}
-	w.asking = false
-	return false, nil
+	return false
 }
 
 func isBusy(reply resp.Value) bool { return reply.Kind == resp.Integer && reply.Int < 0 }
@@ -157,19 +153,19 @@ func (h *hold) grant(reply resp.Value, sent time.Time) (err error) {
 	return h.mutex.client.dog.Start(&h.lease, h, sent)
 }
 
-// verdict is w's error when its wait has run out. It is nil while there is no
-// answer to go by, since only Redis can say that the lock is busy.
-func (w *waiter) verdict() error {
+// verdict is w's error if its wait is over. It is nil while there is no answer
+// to go by, since only Redis can say that the lock is busy.
+func (w *waiter) verdict(over bool) error {
 	q, c := w.queue, w.queue.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
+	case !over || !w.told() || w.call != nil || w.err != nil:
+		return nil
 	case q.busy:
 		return ErrBusy
-	case w.told():
-		return q.err
 	}
-	return nil
+	return q.err
 }
 
 // told reports whether Redis has said busy to w, or to the head on its behalf.
@@ -181,6 +177,7 @@ func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
 	c := w.queue.client
 	c.mu.Lock()
 	w.queue.removeLocked(w, granted)
+	alone := !w.queue.known
 	undo := !granted && (w.leftover || w.call != nil)
 	if granted {
 		c.holds++
@@ -197,6 +194,9 @@ func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
 	c.mu.Unlock()
 	if undo {
 		c.briefly(ctx, w.undo)
+	} else if alone {
+		*w = waiter{wake: w.wake}
+		waiters.Put(w)
 	}
 }
 

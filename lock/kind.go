@@ -96,7 +96,7 @@ func (h *hold) addKeys(call *conn.Call, prefixes ...string) {
 func (h *hold) finish(call *conn.Call, op string, n int64, extra ...string) *conn.Call {
 	var digits [20]byte
 	call.Arg(op)
-	call.Int(int64(call.Keys()))
+	call.Int(int64(call.Keys))
 	call.Arg(h.mutex.client.id, string(strconv.AppendUint(digits[:0], h.serial, 10)), h.mutex.kind.suffix)
 	call.Int(n)
 	call.Arg(extra...)

@@ -34,6 +34,7 @@ type queue struct {
 	key     queueKey
 	waiters list.List // of *waiter
 
+	known       bool // to more than its founder: another waiter, a timer or a release
 	due         bool // the head should ask
 	timer       *time.Timer
 	unsubscribe func()
@@ -71,9 +72,11 @@ func (w *waiter) join() error {
 	}
 	q := c.queues[key]
 	if q == nil {
-		q = &queue{client: c, key: key, due: true}
+		q = &w.founded
+		q.client, q.key, q.due = c, key, true
 		c.queues[key] = q
 	}
+	q.known = q != &w.founded
 	w.queue, w.place, w.since = q, q.waiters.PushBack(w), q.refusals
 	if q.busy {
 		w.since--
@@ -184,6 +187,7 @@ func (q *queue) pokeInLocked(d time.Duration) {
 	case q.timer != nil:
 		q.timer.Reset(d)
 	default:
+		q.known = true
 		q.timer = time.AfterFunc(d, func() {
 			q.client.mu.Lock()
 			defer q.client.mu.Unlock()
@@ -203,7 +207,8 @@ func (c *Client) passOn(h *hold) (q *queue, next *waiter, acquire *conn.Call) {
 	if q = c.queues[m.queueKey()]; q == nil {
 		return nil, nil, nil
 	}
-	if next = q.head(); m.kind == mutexKind && !next.asking && next.err == nil &&
+	q.known = true
+	if next = q.head(); m.kind == mutexKind && next.call == nil && next.err == nil &&
 		time.Since(q.turnBegan) < turnLength && m.server().Replicas == 0 {
 		return q, next, next.askLocked(true)
 	}

@@ -19,8 +19,7 @@ type wheel struct {
 // link is a lease's place on the wheel.
 type link struct {
 	before, after *Lease
-	tick          int64
-	filed         bool
+	tick          int64 // 0 while it is not on the wheel
 }
 
 // file moves l to the tick that holds at, and returns when that is served.
@@ -30,9 +29,9 @@ func (w *wheel) file(l *Lease, at, now time.Duration) time.Duration {
 	if w.size == 0 {
 		w.cursor = max(w.cursor, int64(now/tick))
 	}
-	t := max(int64(at/tick), w.cursor)
+	t := max(int64(at/tick), w.cursor, 1)
 	head := &w.slots[t%slots]
-	l.link = link{after: *head, tick: t, filed: true}
+	l.link = link{after: *head, tick: t}
 	if *head != nil {
 		(*head).link.before = l
 	}
@@ -43,7 +42,7 @@ func (w *wheel) file(l *Lease, at, now time.Duration) time.Duration {
 
 func (w *wheel) remove(l *Lease) {
 	k := l.link
-	if !k.filed {
+	if k.tick == 0 {
 		return
 	}
 	if k.after != nil {

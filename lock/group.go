@@ -143,7 +143,7 @@ func (m *Mutex) vote(ctx context.Context, s *set) error {
 	votes := make(chan error, len(members))
 	for _, member := range members {
 		go func() {
-			held, err := member.lock(s.asking, 0)
+			held, err := member.lock(context.WithoutCancel(ctx), 0)
 			if err == nil {
 				s.add(held)
 			}
@@ -189,18 +189,15 @@ type set struct {
 	need  int
 	grace time.Duration
 
-	asking     context.Context // for members that have not answered yet
-	stopAsking context.CancelFunc
-
 	mu      sync.Mutex
 	members []*Held // only appended to
+	ended   bool    // a member that comes now is given up
 	whole   bool    // it has had enough members, so having too few is a loss
 }
 
 func newSet(ctx context.Context, need int, grace time.Duration) *set {
 	s := &set{need: need, grace: grace}
 	s.held.grip, s.held.values = s, ctx
-	s.asking, s.stopAsking = context.WithCancel(context.WithoutCancel(ctx))
 	return s
 }
 
@@ -210,7 +207,7 @@ func (s *set) add(member *Held) {
 	member.onEnd = s.review
 	member.mu.Unlock()
 	s.mu.Lock()
-	late := s.asking.Err() != nil
+	late := s.ended
 	if !late {
 		s.members = append(s.members, member)
 	}
@@ -278,8 +275,7 @@ func (s *set) extend(ctx context.Context, d time.Duration) error {
 func (s *set) unlock(_ *Held, undo bool) error {
 	lost := s.err()
 	s.mu.Lock()
-	s.stopAsking()
-	s.whole = false
+	s.ended, s.whole = true, false
 	s.mu.Unlock()
 	return cmp.Or(lost, s.each(func(member *Held) error { return member.unlock(undo) }))
 }

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"runtime"
 	"runtime/pprof"
 	"slices"
 	"sync"
@@ -84,7 +85,9 @@ func (l *lane) drain() {
 		l.queue = l.queue[n:]
 		l.staffLocked()
 		l.mu.Unlock()
-		w = l.land(w, l.launch(w))
+		if w = l.land(w, l.launch(w)); n > maxRun/10 {
+			runtime.Gosched() // so that the callers just answered can make the next flight
+		}
 		l.mu.Lock()
 		l.parkLocked(w)
 	}

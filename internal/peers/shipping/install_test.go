@@ -37,8 +37,7 @@ func (s shell) clone() string {
 func TestFromAClone(t *testing.T) {
 	sh := newUser(t)
 	clone := sh.clone()
-	sh.run("go", "mod", "edit", "-replace", module+"=../holdfast")
-	sh.run("go", "get", module+"/lock")
+	sh.run("go", "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"=../holdfast")
 	sh.takesALock(sh.build())
 
 	sh.run("go", "-C", clone, "install", "./cmd/holdfast")

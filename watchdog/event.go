@@ -127,11 +127,12 @@ type sampler struct {
 }
 
 func (d *Watchdog) logLocked(s *sampler, msg, name string, err error, now moment) {
-	if now.mono < s.quietUntil {
+	if now.mono < s.quietUntil || d.closed != nil {
 		s.skipped++
 		return
 	}
-	go d.logger.Warn(msg, "lock", name, "err", err, "skipped", s.skipped)
+	skipped := s.skipped
+	d.running.Go(func() { d.logger.Warn(msg, "lock", name, "err", err, "skipped", skipped) })
 	*s = sampler{quietUntil: now.mono + warnEvery}
 }
 

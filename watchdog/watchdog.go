@@ -35,7 +35,7 @@ type Watchdog struct {
 	logger  *slog.Logger
 	epoch   time.Time
 	wall    func(time.Time) time.Duration // reads the wall clock; tests step it
-	stopped chan struct{}
+	running sync.WaitGroup                // the wheel, and log lines
 
 	mu        sync.Mutex
 	wheel     wheel
@@ -55,7 +55,6 @@ func New(timeout time.Duration, logger *slog.Logger, listeners ...Listener) *Wat
 		timeout: timeout,
 		logger:  logger,
 		epoch:   time.Now(),
-		stopped: make(chan struct{}),
 		alarm:   time.NewTimer(never),
 		alarmAt: never,
 	}
@@ -63,11 +62,12 @@ func New(timeout time.Duration, logger *slog.Logger, listeners ...Listener) *Wat
 	for _, listener := range listeners {
 		d.mailboxes = append(d.mailboxes, mailbox{listener: listener})
 	}
-	go pprof.Do(context.Background(), pprof.Labels("holdfast", "watchdog"), func(context.Context) { d.run() })
+	d.running.Go(d.run)
 	return d
 }
 
-// Close ends every lease with cause, which Start returns from then on.
+// Close ends every lease with cause, which Start returns from then on. Once it
+// returns, the logger is no longer used.
 func (d *Watchdog) Close(cause error) {
 	d.mu.Lock()
 	var leases []*Lease
@@ -82,7 +82,7 @@ func (d *Watchdog) Close(cause error) {
 	for _, l := range leases {
 		l.holder.Lost(cause)
 	}
-	<-d.stopped
+	d.running.Wait()
 }
 
 // Hurry makes the affected leases due for renewal now.
@@ -134,7 +134,7 @@ func (d *Watchdog) wakeByLocked(at time.Duration, now moment) {
 type chores struct{ lost, renew, retry, check []*Lease }
 
 func (d *Watchdog) run() {
-	defer close(d.stopped)
+	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("holdfast", "watchdog")))
 	for range d.alarm.C {
 		todo, ok := d.turn()
 		if !ok {

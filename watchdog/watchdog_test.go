@@ -372,3 +372,24 @@ func TestCloseEndsEveryLease(t *testing.T) {
 		}
 	})
 }
+
+// slowLog takes a second over each line.
+type slowLog struct{ lines int }
+
+func (l *slowLog) Write(p []byte) (int, error) {
+	time.Sleep(time.Second)
+	l.lines++
+	return len(p), nil
+}
+
+func TestCloseWaitsForTheLog(t *testing.T) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
+		var log slowLog
+		d.logger = slog.New(slog.NewTextHandler(&log, nil))
+		start(t, d, Terms{Length: time.Minute}, confirm).Lose()
+		d.Close(errClosed)
+		if log.lines != 1 {
+			t.Errorf("%d lines were written by the time Close returned, want 1", log.lines)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/holdfast/holdfast/internal/redistest"
 	"github.com/holdfast/holdfast/internal/redistest/locktest"
 	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/resp"
 )
 
 // spread has a name for each primary of a new cluster, in their order.
@@ -187,6 +189,25 @@ func TestFencedLockWaitsForItsSlotToFinishMoving(t *testing.T) {
 	wantHandover(t, move.To, h, waiter)
 }
 
+// failScripts has the server answer each script with an error. Other commands
+// can share a packet with a script, and must still get their own replies.
+func failScripts(text string) proxy.Action {
+	return func(pk *proxy.Packet) {
+		commands := resp.NewReader(bytes.NewReader(pk.Data))
+		pk.Data = nil
+		for command, err := commands.Read(); err == nil; command, err = commands.Read() {
+			var args []string
+			for _, arg := range command.Elems {
+				args = append(args, arg.Str)
+			}
+			if args[0] == "EVALSHA" {
+				args = []string{"EVAL", "return {err = ARGV[1]}", "0", text}
+			}
+			pk.Data = resp.AppendCommand(pk.Data, args...)
+		}
+	}
+}
+
 func TestEndlessRedirectsArePacedAndThenFail(t *testing.T) {
 	slow(t)
 	t.Parallel()
@@ -197,7 +218,7 @@ func TestEndlessRedirectsArePacedAndThenFail(t *testing.T) {
 	var redirects []*proxy.Rule
 	for i, node := range cluster.Nodes {
 		next := cluster.Nodes[(i+1)%len(cluster.Nodes)]
-		moved := proxy.Answer(fmt.Sprintf("-MOVED %d %s\r\n", slot, next.Addr))
+		moved := failScripts(fmt.Sprintf("MOVED %d %s", slot, next.Addr))
 		redirects = append(redirects, network[node.Addr].On(proxy.Request(proxy.Word("acquire")), moved))
 	}
 

@@ -203,7 +203,7 @@ func TestUsage(t *testing.T) {
 	h.run("help", "run").says(0, "--min-hold")
 	h.run("run", "job").says(125, "-- COMMAND or -c STRING", "holdfast run --help")
 	h.run("run", "--", "sleep", "1").says(125, "NAME is missing")
-	h.run("run", "", "true").says(125, "name")
+	h.run("run", "", "/bin/sh").says(125, "name")
 	h.run("run", "job", "-c", "echo", "word").says(125, "one quoted STRING")
 	h.run("run", "-s", "--fair", "job", "true").says(125, "only one of")
 	h.run("run", "--lease", "3", "--grace", "2", "job", "true").says(125, "a third")

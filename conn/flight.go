@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -155,7 +154,7 @@ func (c *Client) confirm(replicas int, acks resp.Value) error {
 	case acks.Int >= int64(replicas):
 		return nil
 	case err == nil:
-		err = errors.New(strconv.FormatInt(acks.Int, 10) + " of " + strconv.Itoa(replicas) + " answered in time")
+		err = fmt.Errorf("%d of %d answered in time", acks.Int, replicas)
 	case c.config.Replicas == 0 && denied(err):
 		c.noWait.Store(true)
 		c.warnOnce("WAIT is denied, so a failover can lose a lock", err)

@@ -90,7 +90,7 @@ func (m *Mutex) lockGroup(ctx context.Context, wait time.Duration) (*Held, error
 		} else {
 			err = g.collect(ctx, s, func() time.Duration { return max(0, wait-time.Since(began)) })
 		}
-		again := errors.Is(err, ErrBusy) || told && err != nil && conn.Transient(err)
+		again := errors.Is(err, ErrBusy) || told && conn.Transient(err)
 		if err == nil {
 			if err = s.complete(); err == nil {
 				return &s.held, nil

@@ -142,7 +142,7 @@ func (h *hold) Check() {
 }
 
 func (h *hold) checked(call *conn.Call) {
-	if err := h.verify(call.Reply, call.Err); err != nil && conn.Transient(err) {
+	if conn.Transient(h.verify(call.Reply, call.Err)) {
 		h.lease.CheckWithin(poll)
 	}
 }

@@ -21,12 +21,7 @@ type Mini struct {
 // StartMini runs a Mini for the length of a test.
 func StartMini(t T) *Mini {
 	t.Helper()
-	m, err := LaunchMini()
-	if err != nil {
-		t.Fatalf("starting miniredis: %v", err)
-	}
-	t.Cleanup(m.Close)
-	return m
+	return forTest(t, LaunchMini)
 }
 
 // LaunchMini runs a Mini. The caller must Close it.

@@ -81,3 +81,14 @@ func otherGoroutines() (stacks [][]byte) {
 	}
 	return stacks
 }
+
+// forTest launches something, fails t if it cannot, and closes it after t.
+func forTest[S interface{ Close() }](t T, launch func() (S, error)) S {
+	t.Helper()
+	s, err := launch()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	t.Cleanup(s.Close)
+	return s
+}

@@ -70,12 +70,7 @@ func Start(t T, lines ...string) *Server {
 func (c Config) Start(t T) *Server {
 	t.Helper()
 	Require(t)
-	s, err := c.Launch()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	t.Cleanup(s.Close)
-	return s
+	return forTest(t, c.Launch)
 }
 
 var errPortTaken = errors.New("another program took the port")

@@ -44,12 +44,7 @@ type Shard struct {
 func (c ClusterConfig) Start(t T) *Cluster {
 	t.Helper()
 	Require(t)
-	cluster, err := c.Launch()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	t.Cleanup(cluster.Close)
-	return cluster
+	return forTest(t, c.Launch)
 }
 
 // Launch runs the cluster and waits until it serves, which Redis delays for two

@@ -31,12 +31,7 @@ type Sentinel struct {
 func (c SentinelConfig) Start(t T) *Sentinel {
 	t.Helper()
 	Require(t)
-	s, err := c.Launch()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	t.Cleanup(s.Close)
-	return s
+	return forTest(t, c.Launch)
 }
 
 // Launch runs the servers and waits until they are ready to fail over. The

@@ -1,6 +1,6 @@
 // The mutex's behaviour through the public API. Each test runs on miniredis and
 // on a real server, unless it depends on keys expiring. What happens when the
-// network or the server fails is in internal/faults.
+// network or the server fails is in internal/test/network.
 package holdfast_test
 
 import (
@@ -19,8 +19,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -31,7 +31,7 @@ const (
 	slack = 5 * time.Second         // lateness that a loaded machine explains
 )
 
-func TestMain(m *testing.M) { locktest.Main(m) }
+func TestMain(m *testing.M) { harness.Main(m) }
 
 // scene is a server of a test's own, with two clients.
 type scene struct {
@@ -56,20 +56,20 @@ func onBothServers(t *testing.T, test func(*scene)) {
 }
 
 func newScene(t *testing.T, redis redistest.Endpoint) *scene {
-	return &scene{t, t.Context(), redis, locktest.Dial(t, redis.URL()), locktest.Dial(t, redis.URL())}
+	return &scene{t, t.Context(), redis, harness.Dial(t, redis.URL()), harness.Dial(t, redis.URL())}
 }
 
 // take locks the name for a new owner.
 func (s *scene) take(c *lock.Client, opts ...lock.Option) *lock.Held {
 	s.Helper()
-	return locktest.Take(s.ctx, s, c.Mutex(name, opts...))
+	return harness.Take(s.ctx, s, c.Mutex(name, opts...))
 }
 
 // wait returns once c is blocked in Lock, behind its earlier waiters.
-func (s *scene) wait(ctx context.Context, c *lock.Client) *locktest.Waiter {
+func (s *scene) wait(ctx context.Context, c *lock.Client) *harness.Waiter {
 	s.Helper()
 	before := c.Stats().Waiters
-	w := locktest.Wait(ctx, c.Mutex(name))
+	w := harness.Wait(ctx, c.Mutex(name))
 	redistest.Eventually(s, "Lock to wait", func() bool { return c.Stats().Waiters > before })
 	return w
 }
@@ -85,7 +85,7 @@ func (s *scene) wantCount(h *lock.Held, count int) {
 // wantTTL checks that the key was given this lease a moment ago.
 func (s *scene) wantTTL(d time.Duration) {
 	s.Helper()
-	locktest.WantWithin(s, "the key's TTL", s.redis.TTL(s, name), d-slack, d)
+	harness.WantWithin(s, "the key's TTL", s.redis.TTL(s, name), d-slack, d)
 }
 
 // wantKeys checks everything that the server stores.
@@ -101,15 +101,15 @@ func (s *scene) wantKeys(keys ...string) {
 func TestLockExcludesEveryoneUntilUnlock(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		m := s.a.Mutex(name)
-		h := locktest.Take(s.ctx, s, m)
-		locktest.WantBusy(s, s.b.Mutex(name))
-		locktest.WantBusy(s, s.a.Mutex(name))
-		locktest.WantBusy(s, m) // a Mutex is shared, and stands for no owner
-		locktest.Release(s, locktest.Take(s.ctx, s, s.b.Mutex("another name")))
+		h := harness.Take(s.ctx, s, m)
+		harness.WantBusy(s, s.b.Mutex(name))
+		harness.WantBusy(s, s.a.Mutex(name))
+		harness.WantBusy(s, m) // a Mutex is shared, and stands for no owner
+		harness.Release(s, harness.Take(s.ctx, s, s.b.Mutex("another name")))
 
-		locktest.Release(s, h)
-		locktest.Release(s, s.take(s.b))
-		locktest.Release(s, locktest.Take(s.ctx, s, m))
+		harness.Release(s, h)
+		harness.Release(s, s.take(s.b))
+		harness.Release(s, harness.Take(s.ctx, s, m))
 		s.wantKeys()
 	})
 }
@@ -124,7 +124,7 @@ func TestLockIsOneHashThatNamesItsHolder(t *testing.T) {
 			s.Errorf("ID %q does not match %s", h.ID(), form)
 		}
 
-		locktest.Release(s, h)
+		harness.Release(s, h)
 		if next := s.take(s.a); next.ID() == h.ID() {
 			s.Errorf("two holds share the ID %s", h.ID())
 		}
@@ -135,14 +135,14 @@ func TestLockContextBoundsOnlyTheAttempt(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		type key struct{}
 		ctx, cancel := context.WithTimeout(context.WithValue(s.ctx, key{}, "kept"), time.Minute)
-		h := locktest.Wait(ctx, s.a.Mutex(name)).Held(s)
+		h := harness.Wait(ctx, s.a.Mutex(name)).Held(s)
 		cancel()
 
-		locktest.WantHeldFor(s, 50*time.Millisecond, h)
+		harness.WantHeldFor(s, 50*time.Millisecond, h)
 		if _, bounded := h.Context().Deadline(); bounded || h.Context().Value(key{}) != "kept" {
 			s.Error("the hold's context must keep the values of the attempt's, and not its deadline")
 		}
-		locktest.Release(s, h)
+		harness.Release(s, h)
 		s.wantKeys()
 	})
 }
@@ -152,7 +152,7 @@ func TestLockWithAnEndedContextTakesNothing(t *testing.T) {
 		ctx, cancel := context.WithCancel(s.ctx)
 		cancel()
 		_, err := s.a.Mutex(name).Lock(ctx)
-		locktest.WantErr(s, err, context.Canceled)
+		harness.WantErr(s, err, context.Canceled)
 		s.wantKeys()
 	})
 }
@@ -160,12 +160,12 @@ func TestLockWithAnEndedContextTakesNothing(t *testing.T) {
 func TestUnlockEndsTheHoldAndWorksOnce(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		h := s.take(s.a)
-		locktest.Release(s, h)
-		locktest.WantErr(s, h.Err(), lock.ErrNotHeld)
-		locktest.WantErr(s, context.Cause(h.Context()), lock.ErrNotHeld)
+		harness.Release(s, h)
+		harness.WantErr(s, h.Err(), lock.ErrNotHeld)
+		harness.WantErr(s, context.Cause(h.Context()), lock.ErrNotHeld)
 
 		next := s.take(s.a)
-		locktest.WantErr(s, h.Unlock(), lock.ErrNotHeld)
+		harness.WantErr(s, h.Unlock(), lock.ErrNotHeld)
 		s.wantCount(next, 1)
 	})
 }
@@ -177,8 +177,8 @@ func TestUnlockReportsALossAndSparesTheNextHolder(t *testing.T) {
 		next := s.take(s.b)
 
 		err := h.Unlock()
-		locktest.WantErr(s, err, lock.ErrLost, watchdog.Deleted)
-		locktest.WantFailure(s, err, name)
+		harness.WantErr(s, err, lock.ErrLost, watchdog.Deleted)
+		harness.WantFailure(s, err, name)
 		s.wantCount(next, 1)
 	})
 }
@@ -192,15 +192,15 @@ func TestUnlockWakesAWaiterAtOnce(t *testing.T) {
 		for range rounds {
 			h := s.take(s.a)
 			w := s.wait(s.ctx, s.b)
-			locktest.AwaitWaiter(s, s.redis, name)
+			harness.AwaitWaiter(s, s.redis, name)
 			unlocked := time.Now()
-			locktest.Release(s, h)
+			harness.Release(s, h)
 			waited += w.GrantedAt(s).Sub(unlocked)
-			locktest.Release(s, w.Held(s))
-			locktest.AwaitNoChannels(s, s.redis)
+			harness.Release(s, w.Held(s))
+			harness.AwaitNoChannels(s, s.redis)
 		}
 		// A waiter that only polled would need about a second each time.
-		locktest.WantWithin(s, "the mean hand-over", waited/rounds, 0, 300*time.Millisecond)
+		harness.WantWithin(s, "the mean hand-over", waited/rounds, 0, 300*time.Millisecond)
 	})
 }
 
@@ -212,24 +212,24 @@ func TestWaiterWakesWhenAnAbandonedLeaseEnds(t *testing.T) {
 			s.redis.Must(s, "HSET", name, "someone:1", "1")
 			s.redis.Must(s, "PEXPIRE", name, "200")
 			ends := time.Now().Add(200 * time.Millisecond)
-			w := locktest.Wait(s.ctx, s.b.Mutex(name))
+			w := harness.Wait(s.ctx, s.b.Mutex(name))
 			late += w.GrantedAt(s).Sub(ends)
-			locktest.Release(s, w.Held(s))
+			harness.Release(s, w.Held(s))
 		}
 		// Expiry announces nothing, and the next poll is about 800 ms after it.
-		locktest.WantWithin(s, "the mean lateness", late/rounds, -slack, 300*time.Millisecond)
+		harness.WantWithin(s, "the mean lateness", late/rounds, -slack, 300*time.Millisecond)
 	})
 }
 
 func TestWaitersOfOneClientAreServedInOrder(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		h := s.take(s.a)
-		var queue []*locktest.Waiter
+		var queue []*harness.Waiter
 		for range 8 {
 			queue = append(queue, s.wait(s.ctx, s.b))
 		}
 		for _, w := range queue {
-			locktest.Release(s, h)
+			harness.Release(s, h)
 			h = w.Held(s)
 			s.wantCount(h, 1)
 		}
@@ -242,9 +242,9 @@ func TestCancelledWaiterLeavesItsPlaceToTheNext(t *testing.T) {
 		ctx, cancel := context.WithCancel(s.ctx)
 		first, second := s.wait(ctx, s.b), s.wait(s.ctx, s.b)
 		cancel()
-		locktest.WantErr(s, first.Err(s), context.Canceled)
+		harness.WantErr(s, first.Err(s), context.Canceled)
 
-		locktest.Release(s, h)
+		harness.Release(s, h)
 		s.wantCount(second.Held(s), 1)
 	})
 }
@@ -256,11 +256,11 @@ func TestMaxWaitBoundsTheWait(t *testing.T) {
 			for _, c := range []*lock.Client{s.a, s.b} {
 				start := time.Now()
 				_, err := c.Mutex(name, lock.MaxWait(limit)).Lock(s.ctx)
-				locktest.WantErr(s, err, lock.ErrBusy)
-				locktest.WantWithin(s, "the wait", time.Since(start), limit, limit+slack)
+				harness.WantErr(s, err, lock.ErrBusy)
+				harness.WantWithin(s, "the wait", time.Since(start), limit, limit+slack)
 			}
 		}
-		locktest.AwaitNoChannels(s, s.redis)
+		harness.AwaitNoChannels(s, s.redis)
 	})
 }
 
@@ -320,7 +320,7 @@ func TestContendingClientsAllFinishAndLoseNoUpdate(t *testing.T) {
 	s := newScene(t, redistest.Start(t).Endpoint)
 	clients := make([]*lock.Client, 16)
 	for i := range clients {
-		clients[i] = locktest.Dial(s, s.redis.URL())
+		clients[i] = harness.Dial(s, s.redis.URL())
 	}
 	contend(s, clients, 100)
 }
@@ -344,7 +344,7 @@ func TestThousandsOfShortWaitsFailOnlyAsBusy(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	locktest.AwaitNoChannels(s, s.redis)
+	harness.AwaitNoChannels(s, s.redis)
 	s.wantKeys()
 }
 
@@ -357,11 +357,11 @@ func TestDoHoldsTheLockAroundTheFunction(t *testing.T) {
 			var inside context.Context
 			err := s.a.Mutex(name).Do(s.ctx, func(ctx context.Context) error {
 				inside = ctx
-				locktest.WantBusy(s, s.b.Mutex(name))
+				harness.WantBusy(s, s.b.Mutex(name))
 				return result
 			})
-			locktest.WantErr(s, err, result)
-			locktest.WantErr(s, inside.Err(), context.Canceled)
+			harness.WantErr(s, err, result)
+			harness.WantErr(s, inside.Err(), context.Canceled)
 			s.wantKeys()
 		}
 	})
@@ -374,7 +374,7 @@ func TestDoDoesNotRunWithoutTheLock(t *testing.T) {
 			s.Error("the function ran")
 			return nil
 		})
-		locktest.WantErr(s, err, lock.ErrBusy)
+		harness.WantErr(s, err, lock.ErrBusy)
 	})
 }
 
@@ -386,10 +386,10 @@ func TestDoPassesOnCancellationButHoldsUntilTheFunctionReturns(t *testing.T) {
 			cancel()
 			redistest.Receive(s, "the function's context to end", ctx.Done())
 			time.Sleep(lease + lease/3) // slow to wind down
-			locktest.WantBusy(s, s.b.Mutex(name))
+			harness.WantBusy(s, s.b.Mutex(name))
 			return ctx.Err()
 		})
-		locktest.WantErr(s, err, context.Canceled)
+		harness.WantErr(s, err, context.Canceled)
 		s.wantKeys()
 	})
 }
@@ -399,10 +399,10 @@ func TestDoReportsALossThatTheFunctionIgnored(t *testing.T) {
 		err := s.a.Mutex(name, lock.Lease(lease)).Do(s.ctx, func(ctx context.Context) error {
 			s.redis.Must(s, "DEL", name)
 			redistest.Receive(s, "the function's context to end", ctx.Done())
-			locktest.WantErr(s, context.Cause(ctx), lock.ErrLost, watchdog.Deleted)
+			harness.WantErr(s, context.Cause(ctx), lock.ErrLost, watchdog.Deleted)
 			return nil
 		})
-		locktest.WantErr(s, err, lock.ErrLost, watchdog.Deleted)
+		harness.WantErr(s, err, lock.ErrLost, watchdog.Deleted)
 	})
 }
 
@@ -413,7 +413,7 @@ func TestDoReportsBothALossAndTheFunctionsError(t *testing.T) {
 			s.redis.Must(s, "DEL", name)
 			return failure
 		})
-		locktest.WantErr(s, err, lock.ErrLost, failure)
+		harness.WantErr(s, err, lock.ErrLost, failure)
 	})
 }
 
@@ -437,16 +437,16 @@ func TestOwnerReentersAndUnlocksInAnyOrder(t *testing.T) {
 			owner := lock.WithOwner(s.ctx)
 			var holds []*lock.Held
 			for depth := 1; depth <= 3; depth++ {
-				holds = append(holds, locktest.Take(owner, s, s.a.Mutex(name)))
+				holds = append(holds, harness.Take(owner, s, s.a.Mutex(name)))
 				s.wantCount(holds[0], depth)
 			}
 			for done, i := range order {
 				s.wantCount(holds[i], 3-done)
-				locktest.WantBusy(s, s.b.Mutex(name))
-				locktest.WantHeldFor(s, 0, holds[i]) // no other Unlock has ended it
-				locktest.Release(s, holds[i])
-				locktest.WantErr(s, context.Cause(holds[i].Context()), lock.ErrNotHeld)
-				locktest.WantErr(s, holds[i].Unlock(), lock.ErrNotHeld)
+				harness.WantBusy(s, s.b.Mutex(name))
+				harness.WantHeldFor(s, 0, holds[i]) // no other Unlock has ended it
+				harness.Release(s, holds[i])
+				harness.WantErr(s, context.Cause(holds[i].Context()), lock.ErrNotHeld)
+				harness.WantErr(s, holds[i].Unlock(), lock.ErrNotHeld)
 			}
 			s.wantKeys()
 		}
@@ -456,13 +456,13 @@ func TestOwnerReentersAndUnlocksInAnyOrder(t *testing.T) {
 func TestOwnersAreDistinctAndAnExistingOneIsKept(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		m, owner := s.a.Mutex(name), lock.WithOwner(s.ctx)
-		h := locktest.Take(owner, s, m)
+		h := harness.Take(owner, s, m)
 
 		_, err := m.TryLock(lock.WithOwner(s.ctx))
-		locktest.WantErr(s, err, lock.ErrBusy)
+		harness.WantErr(s, err, lock.ErrBusy)
 
-		locktest.Take(lock.WithOwner(owner), s, m)
-		locktest.Take(h.Context(), s, m)
+		harness.Take(lock.WithOwner(owner), s, m)
+		harness.Take(h.Context(), s, m)
 		s.wantCount(h, 3)
 	})
 }
@@ -470,9 +470,9 @@ func TestOwnersAreDistinctAndAnExistingOneIsKept(t *testing.T) {
 func TestOwnerReentersPastItsClientsWaiters(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		owner := lock.WithOwner(s.ctx)
-		h := locktest.Take(owner, s, s.a.Mutex(name))
+		h := harness.Take(owner, s, s.a.Mutex(name))
 		s.wait(s.ctx, s.a)
-		locktest.Wait(owner, s.a.Mutex(name)).Held(s)
+		harness.Wait(owner, s.a.Mutex(name)).Held(s)
 		s.wantCount(h, 2)
 	})
 }
@@ -480,19 +480,19 @@ func TestOwnerReentersPastItsClientsWaiters(t *testing.T) {
 func TestGoroutinesThatShareAnOwnerShareTheLock(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		other, owner := s.take(s.b), lock.WithOwner(s.ctx)
-		var waiters []*locktest.Waiter
+		var waiters []*harness.Waiter
 		for range 5 {
-			waiters = append(waiters, locktest.Wait(owner, s.a.Mutex(name)))
+			waiters = append(waiters, harness.Wait(owner, s.a.Mutex(name)))
 		}
-		locktest.AwaitWaiter(s, s.redis, name)
-		locktest.Release(s, other)
+		harness.AwaitWaiter(s, s.redis, name)
+		harness.Release(s, other)
 
 		for _, w := range waiters {
 			w.Held(s)
 		}
 		s.wantCount(waiters[0].Held(s), 5)
 		for _, w := range waiters {
-			locktest.Release(s, w.Held(s))
+			harness.Release(s, w.Held(s))
 		}
 		s.wantKeys()
 	})
@@ -501,47 +501,47 @@ func TestGoroutinesThatShareAnOwnerShareTheLock(t *testing.T) {
 func TestNestingWithoutAnOwnerFailsInsteadOfHanging(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		h := s.take(s.a)
-		inner := locktest.Take(h.Context(), s, s.a.Mutex("another name"))
+		inner := harness.Take(h.Context(), s, s.a.Mutex("another name"))
 		for _, ctx := range []context.Context{h.Context(), inner.Context(), lock.WithOwner(h.Context())} {
-			err := locktest.Wait(ctx, s.a.Mutex(name)).Err(s)
-			locktest.WantErr(s, err, lock.ErrDeadlock)
-			locktest.WantFailure(s, err, name, "WithOwner")
+			err := harness.Wait(ctx, s.a.Mutex(name)).Err(s)
+			harness.WantErr(s, err, lock.ErrDeadlock)
+			harness.WantFailure(s, err, name, "WithOwner")
 		}
 
 		// Once the hold is over, its descendants are no risk.
-		locktest.Release(s, h)
-		locktest.Take(inner.Context(), s, s.a.Mutex(name))
+		harness.Release(s, h)
+		harness.Take(inner.Context(), s, s.a.Mutex(name))
 	})
 }
 
 func TestLossEndsEveryLevelAndBarsReentry(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		m, owner := s.a.Mutex(name, lock.Lease(lease)), lock.WithOwner(s.ctx)
-		outer, inner := locktest.Take(owner, s, m), locktest.Take(owner, s, m)
+		outer, inner := harness.Take(owner, s, m), harness.Take(owner, s, m)
 		s.redis.Must(s, "DEL", name)
-		locktest.WantErr(s, locktest.AwaitEnd(s, outer), lock.ErrLost)
-		locktest.WantErr(s, locktest.AwaitEnd(s, inner), lock.ErrLost)
+		harness.WantErr(s, harness.AwaitEnd(s, outer), lock.ErrLost)
+		harness.WantErr(s, harness.AwaitEnd(s, inner), lock.ErrLost)
 
 		_, err := m.Lock(owner)
-		locktest.WantErr(s, err, lock.ErrLost)
+		harness.WantErr(s, err, lock.ErrLost)
 		s.wantKeys()
 
 		// When it has unwound, the owner can start afresh.
-		locktest.WantErr(s, inner.Unlock(), lock.ErrLost)
-		locktest.WantErr(s, outer.Unlock(), lock.ErrLost)
-		s.wantCount(locktest.Take(owner, s, m), 1)
+		harness.WantErr(s, inner.Unlock(), lock.ErrLost)
+		harness.WantErr(s, outer.Unlock(), lock.ErrLost)
+		s.wantCount(harness.Take(owner, s, m), 1)
 	})
 }
 
 func TestReentryDoesNotRecreateADeletedLock(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		m, owner := s.a.Mutex(name), lock.WithOwner(s.ctx)
-		h := locktest.Take(owner, s, m)
+		h := harness.Take(owner, s, m)
 		s.redis.Must(s, "DEL", name)
 
 		_, err := m.Lock(owner)
-		locktest.WantErr(s, err, lock.ErrLost)
-		locktest.WantErr(s, h.Err(), lock.ErrLost)
+		harness.WantErr(s, err, lock.ErrLost)
+		harness.WantErr(s, h.Err(), lock.ErrLost)
 		s.wantKeys()
 	})
 }
@@ -549,18 +549,18 @@ func TestReentryDoesNotRecreateADeletedLock(t *testing.T) {
 func TestOutermostOptionsWin(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		owner := lock.WithOwner(s.ctx)
-		outer := locktest.Take(owner, s, s.a.Mutex(name, lock.FixedLease(time.Minute)))
+		outer := harness.Take(owner, s, s.a.Mutex(name, lock.FixedLease(time.Minute)))
 		for _, opt := range []lock.Option{lock.FixedLease(time.Second), lock.Lease(time.Hour), lock.MinHold(time.Hour)} {
-			inner := locktest.Take(owner, s, s.a.Mutex(name, opt))
+			inner := harness.Take(owner, s, s.a.Mutex(name, opt))
 			s.wantTTL(time.Minute)
-			locktest.Release(s, inner)
+			harness.Release(s, inner)
 			s.wantTTL(time.Minute)
 		}
 
 		_, err := s.a.Mutex(name, lock.Fenced()).Lock(owner)
-		locktest.WantFailure(s, err, name, "Fenced")
+		harness.WantFailure(s, err, name, "Fenced")
 		s.wantCount(outer, 1)
-		locktest.Release(s, outer)
+		harness.Release(s, outer)
 		s.wantKeys()
 	})
 }
@@ -571,28 +571,28 @@ func TestWatchdogKeepsALockPastItsLease(t *testing.T) {
 	onRealServer(t, func(s *scene) {
 		h := s.take(s.a, lock.Lease(lease))
 		first := h.Expiry()
-		locktest.WantHeldFor(s, 2*lease, h)
+		harness.WantHeldFor(s, 2*lease, h)
 		s.wantCount(h, 1)
-		locktest.WantWithin(s, "the key's TTL", s.redis.TTL(s, name), time.Millisecond, lease)
-		locktest.WantWithin(s, "Expiry's advance", h.Expiry().Sub(first), lease, 2*lease+slack)
+		harness.WantWithin(s, "the key's TTL", s.redis.TTL(s, name), time.Millisecond, lease)
+		harness.WantWithin(s, "Expiry's advance", h.Expiry().Sub(first), lease, 2*lease+slack)
 	})
 }
 
 func TestHoldThatFollowsANestedOrLostOneIsRenewed(t *testing.T) {
 	onRealServer(t, func(s *scene) {
 		m, owner := s.a.Mutex(name, lock.Lease(lease)), lock.WithOwner(s.ctx)
-		outer, inner := locktest.Take(owner, s, m), locktest.Take(owner, s, m)
-		locktest.Release(s, inner)
-		locktest.Release(s, outer)
+		outer, inner := harness.Take(owner, s, m), harness.Take(owner, s, m)
+		harness.Release(s, inner)
+		harness.Release(s, outer)
 
-		lost := locktest.Take(s.ctx, s, m)
+		lost := harness.Take(s.ctx, s, m)
 		s.redis.Must(s, "DEL", name)
-		locktest.WantErr(s, locktest.AwaitEnd(s, lost), lock.ErrLost)
+		harness.WantErr(s, harness.AwaitEnd(s, lost), lock.ErrLost)
 
 		// The lost hold's late Unlock must not stop its successor's renewal.
-		h := locktest.Take(s.ctx, s, m)
-		locktest.WantErr(s, lost.Unlock(), lock.ErrLost)
-		locktest.WantHeldFor(s, 2*lease, h)
+		h := harness.Take(s.ctx, s, m)
+		harness.WantErr(s, lost.Unlock(), lock.ErrLost)
+		harness.WantHeldFor(s, 2*lease, h)
 		s.wantCount(h, 1)
 	})
 }
@@ -622,7 +622,7 @@ func TestSurvivorOfRacingTriesIsRenewed(t *testing.T) {
 			})
 		}
 		racers.Wait()
-		locktest.WantHeldFor(s, 2*lease, survivor)
+		harness.WantHeldFor(s, 2*lease, survivor)
 		s.wantCount(survivor, 1)
 	})
 }
@@ -631,15 +631,15 @@ func TestFixedLeaseRunsOutAndPassesOn(t *testing.T) {
 	onRealServer(t, func(s *scene) {
 		start := time.Now()
 		h := s.take(s.a, lock.FixedLease(lease))
-		locktest.WantWithin(s, "Expiry", h.Expiry().Sub(start), lease*9/10, lease+time.Since(start))
+		harness.WantWithin(s, "Expiry", h.Expiry().Sub(start), lease*9/10, lease+time.Since(start))
 
-		w := locktest.Wait(s.ctx, s.b.Mutex(name))
+		w := harness.Wait(s.ctx, s.b.Mutex(name))
 		next := w.Held(s)
-		locktest.WantErr(s, h.Err(), lock.ErrLost, watchdog.Expired)
-		locktest.WantErr(s, context.Cause(h.Context()), lock.ErrLost, watchdog.Expired)
-		locktest.WantWithin(s, "the wait", w.GrantedAt(s).Sub(start), lease-time.Millisecond, lease+slack)
+		harness.WantErr(s, h.Err(), lock.ErrLost, watchdog.Expired)
+		harness.WantErr(s, context.Cause(h.Context()), lock.ErrLost, watchdog.Expired)
+		harness.WantWithin(s, "the wait", w.GrantedAt(s).Sub(start), lease-time.Millisecond, lease+slack)
 
-		locktest.WantErr(s, h.Unlock(), lock.ErrLost)
+		harness.WantErr(s, h.Unlock(), lock.ErrLost)
 		s.wantCount(next, 1)
 	})
 }
@@ -653,15 +653,15 @@ func TestExtendProlongsAFixedLeaseAndNeverShortensIt(t *testing.T) {
 			}
 			s.wantTTL(time.Minute)
 		}
-		locktest.WantWithin(s, "time to Expiry", time.Until(h.Expiry()), time.Minute-slack, time.Minute)
-		locktest.WantFailure(s, h.Extend(s.ctx, -time.Second))
-		locktest.WantHeldFor(s, lease, h)
+		harness.WantWithin(s, "time to Expiry", time.Until(h.Expiry()), time.Minute-slack, time.Minute)
+		harness.WantFailure(s, h.Extend(s.ctx, -time.Second))
+		harness.WantHeldFor(s, lease, h)
 	})
 }
 
 func TestExtendIsRefusedWhereTheWatchdogRenews(t *testing.T) {
 	onBothServers(t, func(s *scene) {
-		locktest.WantFailure(s, s.take(s.a).Extend(s.ctx, time.Hour), "FixedLease")
+		harness.WantFailure(s, s.take(s.a).Extend(s.ctx, time.Hour), "FixedLease")
 		s.wantTTL(30 * time.Second)
 	})
 }
@@ -669,13 +669,13 @@ func TestExtendIsRefusedWhereTheWatchdogRenews(t *testing.T) {
 func TestExtendRevivesNothing(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		unlocked := s.take(s.a, lock.FixedLease(time.Minute))
-		locktest.Release(s, unlocked)
-		locktest.WantErr(s, unlocked.Extend(s.ctx, time.Hour), lock.ErrNotHeld)
+		harness.Release(s, unlocked)
+		harness.WantErr(s, unlocked.Extend(s.ctx, time.Hour), lock.ErrNotHeld)
 
 		deleted := s.take(s.a, lock.FixedLease(time.Minute))
 		s.redis.Must(s, "DEL", name)
-		locktest.WantErr(s, deleted.Extend(s.ctx, time.Hour), lock.ErrLost, watchdog.Deleted)
-		locktest.WantErr(s, deleted.Err(), lock.ErrLost)
+		harness.WantErr(s, deleted.Extend(s.ctx, time.Hour), lock.ErrLost, watchdog.Deleted)
+		harness.WantErr(s, deleted.Err(), lock.ErrLost)
 		s.wantKeys()
 	})
 }
@@ -684,17 +684,17 @@ func TestMinHoldKeepsTheNameAfterUnlock(t *testing.T) {
 	onRealServer(t, func(s *scene) {
 		start := time.Now()
 		h := s.take(s.a, lock.MinHold(lease))
-		locktest.Release(s, h)
-		locktest.WantErr(s, h.Err(), lock.ErrNotHeld)
+		harness.Release(s, h)
+		harness.WantErr(s, h.Err(), lock.ErrNotHeld)
 
-		granted := locktest.Wait(s.ctx, s.a.Mutex(name)).GrantedAt(s)
-		locktest.WantWithin(s, "the time to the next hold", granted.Sub(start), lease-time.Millisecond, lease+slack)
+		granted := harness.Wait(s.ctx, s.a.Mutex(name)).GrantedAt(s)
+		harness.WantWithin(s, "the time to the next hold", granted.Sub(start), lease-time.Millisecond, lease+slack)
 	})
 }
 
 func TestMinHoldOutlastsAShorterLeaseAndItsClient(t *testing.T) {
 	onBothServers(t, func(s *scene) {
-		locktest.WantHeldFor(s, lease/2, s.take(s.a, lock.Lease(lease), lock.MinHold(time.Minute)))
+		harness.WantHeldFor(s, lease/2, s.take(s.a, lock.Lease(lease), lock.MinHold(time.Minute)))
 		if err := s.a.Close(); err != nil {
 			s.Fatal(err)
 		}
@@ -705,20 +705,20 @@ func TestMinHoldOutlastsAShorterLeaseAndItsClient(t *testing.T) {
 func TestMinHoldThatHasPassedDelaysNobody(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		h := s.take(s.a, lock.MinHold(20*time.Millisecond))
-		locktest.WantHeldFor(s, 50*time.Millisecond, h)
-		locktest.Release(s, h)
+		harness.WantHeldFor(s, 50*time.Millisecond, h)
+		harness.Release(s, h)
 		s.wantKeys()
 	})
 }
 
 func TestDefaultsApplyUnlessALockOverridesThem(t *testing.T) {
 	onBothServers(t, func(s *scene) {
-		c := locktest.DialWith(s, lock.Config{Defaults: []lock.Option{lock.Lease(time.Hour), lock.Fenced()}}, s.redis.URL())
+		c := harness.DialWith(s, lock.Config{Defaults: []lock.Option{lock.Lease(time.Hour), lock.Fenced()}}, s.redis.URL())
 		h := s.take(c)
 		s.wantTTL(time.Hour)
-		locktest.Release(s, h)
+		harness.Release(s, h)
 
-		locktest.Token(s, s.take(c, lock.Lease(time.Minute)))
+		harness.Token(s, s.take(c, lock.Lease(time.Minute)))
 		s.wantTTL(time.Minute)
 	})
 }
@@ -738,7 +738,7 @@ func TestStrategyChoosesWhenToRenew(t *testing.T) {
 		if p.Name != name || p.Lease != time.Hour || p.Failures != 0 || p.Err != nil {
 			s.Errorf("the strategy was told %+v", *p)
 		}
-		locktest.WantWithin(s, "the default wait", p.Wait, time.Hour/3-slack, time.Hour/3)
+		harness.WantWithin(s, "the default wait", p.Wait, time.Hour/3-slack, time.Hour/3)
 	})
 }
 
@@ -747,13 +747,13 @@ func TestVetoEndsTheContextButOnlyUnlockReleases(t *testing.T) {
 		const longest = 300 * time.Millisecond
 		start := time.Now()
 		h := s.take(s.a, lock.Renewal(watchdog.MaxHold(longest)))
-		locktest.WantErr(s, locktest.AwaitEnd(s, h), lock.ErrLost, watchdog.Vetoed)
-		locktest.WantWithin(s, "the hold", time.Since(start), longest, longest+slack)
-		locktest.WantBusy(s, s.b.Mutex(name))
-		locktest.WantBusy(s, s.a.Mutex(name))
+		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Vetoed)
+		harness.WantWithin(s, "the hold", time.Since(start), longest, longest+slack)
+		harness.WantBusy(s, s.b.Mutex(name))
+		harness.WantBusy(s, s.a.Mutex(name))
 
-		locktest.WantErr(s, h.Unlock(), lock.ErrLost, watchdog.Vetoed)
-		locktest.AwaitGone(s, s.redis, name)
+		harness.WantErr(s, h.Unlock(), lock.ErrLost, watchdog.Vetoed)
+		harness.AwaitGone(s, s.redis, name)
 	})
 }
 
@@ -776,14 +776,14 @@ func TestTokensGrowWithEveryHold(t *testing.T) {
 			s.a.Mutex(name, lock.Fenced()),
 			s.b.Mutex(name, lock.Fenced(), lock.FixedLease(time.Minute)),
 		} {
-			tried := locktest.Take(s.ctx, s, m)
+			tried := harness.Take(s.ctx, s, m)
 			check(tried.Token())
-			w := locktest.Wait(s.ctx, m)
-			locktest.Release(s, tried)
+			w := harness.Wait(s.ctx, m)
+			harness.Release(s, tried)
 			check(w.Held(s).Token())
-			locktest.Release(s, w.Held(s))
+			harness.Release(s, w.Held(s))
 
-			locktest.WantErr(s, m.Do(s.ctx, func(ctx context.Context) error {
+			harness.WantErr(s, m.Do(s.ctx, func(ctx context.Context) error {
 				check(lock.Token(ctx))
 				return nil
 			}), nil)
@@ -799,8 +799,8 @@ func TestTokenIsTheLargerOfTheCounterAndTheClock(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		next := func() int64 {
 			h := s.take(s.a, lock.Fenced())
-			defer locktest.Release(s, h)
-			return locktest.Token(s, h)
+			defer harness.Release(s, h)
+			return harness.Token(s, h)
 		}
 		first := next()
 		s.redis.Must(s, "DEL", counter)
@@ -819,10 +819,10 @@ func TestTokenIsTheLargerOfTheCounterAndTheClock(t *testing.T) {
 func TestReentryKeepsTheToken(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		m, owner := s.a.Mutex(name, lock.Fenced()), lock.WithOwner(s.ctx)
-		want := locktest.Token(s, locktest.Take(owner, s, m))
+		want := harness.Token(s, harness.Take(owner, s, m))
 		got := []int64{
-			locktest.Token(s, locktest.Take(owner, s, m)),
-			locktest.Token(s, locktest.Take(owner, s, s.a.Mutex(name))),
+			harness.Token(s, harness.Take(owner, s, m)),
+			harness.Token(s, harness.Take(owner, s, s.a.Mutex(name))),
 		}
 		if diff := cmp.Diff([]int64{want, want}, got); diff != "" {
 			s.Errorf("inner tokens (-want +got):\n%s", diff)
@@ -833,7 +833,7 @@ func TestReentryKeepsTheToken(t *testing.T) {
 func TestPlainLockHasNoTokenButExcludesAFencedOne(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		h := s.take(s.a)
-		locktest.WantBusy(s, s.b.Mutex(name, lock.Fenced()))
+		harness.WantBusy(s, s.b.Mutex(name, lock.Fenced()))
 		_, ofHold := h.Token()
 		_, ofContext := lock.Token(h.Context())
 		stored, err := s.a.Mutex(name).Status(s.ctx)
@@ -876,13 +876,13 @@ func TestStatusShowsTheHolderToEveryone(t *testing.T) {
 		s.wantStatus(lock.Status{Name: name}, status)
 
 		m, owner := s.a.Mutex(name, lock.Lease(time.Minute)), lock.WithOwner(s.ctx)
-		outer, inner := locktest.Take(owner, s, m), locktest.Take(owner, s, m)
+		outer, inner := harness.Take(owner, s, m), harness.Take(owner, s, m)
 		ttl := s.wantStatus(heldBy(outer, 2), status)
-		locktest.WantWithin(s, "TTL", ttl, time.Minute-slack, time.Minute)
+		harness.WantWithin(s, "TTL", ttl, time.Minute-slack, time.Minute)
 
-		locktest.Release(s, inner)
+		harness.Release(s, inner)
 		s.wantStatus(heldBy(outer, 1), status)
-		locktest.Release(s, outer)
+		harness.Release(s, outer)
 		s.wantStatus(lock.Status{Name: name}, status)
 	})
 }
@@ -894,7 +894,7 @@ func TestJavaHolderIsRespectedAndShown(t *testing.T) {
 		s.redis.Must(s, "PEXPIRE", name, "30000")
 
 		m := s.a.Mutex(name)
-		locktest.WantBusy(s, m)
+		harness.WantBusy(s, m)
 		s.wantStatus(lock.Status{Name: name, Kind: lock.KindMutex, Holders: []lock.Holder{{ID: java, Count: 2}}}, m.Status)
 	})
 }
@@ -907,7 +907,7 @@ func TestForceUnlockTellsTheHolderAndAdmitsAWaiter(t *testing.T) {
 		h := s.take(s.a, lock.Lease(lease), lock.Fenced())
 		w := s.wait(s.ctx, s.b)
 		s.wantStatus(heldBy(h, 1), force)
-		locktest.WantErr(s, locktest.AwaitEnd(s, h), lock.ErrLost, watchdog.Deleted)
+		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Deleted)
 		s.wantCount(w.Held(s), 1)
 		if !s.redis.Exists(s, counter) {
 			s.Error("the fencing counter was deleted")
@@ -921,7 +921,7 @@ func TestListenersHearEachStepOfAHold(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		events := make(chan watchdog.Event, 100)
 		listener := func(e watchdog.Event) { events <- e }
-		c := locktest.DialWith(s, lock.Config{Listeners: []watchdog.Listener{listener}}, s.redis.URL())
+		c := harness.DialWith(s, lock.Config{Listeners: []watchdog.Listener{listener}}, s.redis.URL())
 		hear := func(kind watchdog.EventKind) watchdog.Event {
 			s.Helper()
 			e := redistest.Receive(s, "an event", events)
@@ -937,13 +937,13 @@ func TestListenersHearEachStepOfAHold(t *testing.T) {
 		h := s.take(c, lock.Lease(lease))
 		hear(watchdog.Acquired)
 		hear(watchdog.Renewed)
-		locktest.Release(s, h)
+		harness.Release(s, h)
 		hear(watchdog.Released)
 
 		s.take(c, lock.Lease(lease))
 		hear(watchdog.Acquired)
 		s.redis.Must(s, "DEL", name)
-		locktest.WantErr(s, hear(watchdog.Lost).Err, watchdog.Deleted)
+		harness.WantErr(s, hear(watchdog.Lost).Err, watchdog.Deleted)
 	})
 }
 
@@ -965,17 +965,17 @@ func TestStatsCountHoldsWaitersAndLosses(t *testing.T) {
 		want(counts{})
 
 		first := s.take(s.a)
-		w := locktest.Wait(s.ctx, s.a.Mutex(name, lock.Lease(lease)))
+		w := harness.Wait(s.ctx, s.a.Mutex(name, lock.Lease(lease)))
 		redistest.Eventually(s, "Lock to wait", func() bool { return s.a.Stats().Waiters == 1 })
 		want(counts{Acquired: 1, Active: 1, Waiters: 1})
 
-		locktest.Release(s, first)
+		harness.Release(s, first)
 		second := w.Held(s)
 		want(counts{Acquired: 2, Released: 1, Timed: 1, Active: 1})
 
 		redistest.Eventually(s, "a timed renewal", func() bool { return s.a.Stats().RenewalTime.Count > 0 })
 		s.redis.Must(s, "DEL", name)
-		locktest.WantErr(s, locktest.AwaitEnd(s, second), lock.ErrLost)
+		harness.WantErr(s, harness.AwaitEnd(s, second), lock.ErrLost)
 		want(counts{Acquired: 2, Released: 1, Deleted: 1, Timed: 2})
 		if s.a.Stats().WaitTime.Sum <= 0 {
 			s.Error("the wait was not timed")
@@ -987,22 +987,22 @@ func TestStatsCountHoldsWaitersAndLosses(t *testing.T) {
 
 func TestShutdownFailsWaitersAndLetsHoldersFinish(t *testing.T) {
 	onBothServers(t, func(s *scene) {
-		h := locktest.Take(lock.WithOwner(s.ctx), s, s.a.Mutex(name, lock.Lease(lease)))
+		h := harness.Take(lock.WithOwner(s.ctx), s, s.a.Mutex(name, lock.Lease(lease)))
 		w := s.wait(s.ctx, s.a)
 		done := make(chan error, 1)
 		go func() { done <- s.a.Shutdown(s.ctx) }()
 
-		locktest.WantErr(s, w.Err(s), lock.ErrClosed)
+		harness.WantErr(s, w.Err(s), lock.ErrClosed)
 		_, err := s.a.Mutex("another name").Lock(s.ctx)
-		locktest.WantErr(s, err, lock.ErrClosed)
+		harness.WantErr(s, err, lock.ErrClosed)
 
-		locktest.Release(s, locktest.Take(h.Context(), s, s.a.Mutex(name))) // re-entry is not new work
-		locktest.WantHeldFor(s, lease+lease/3, h)
+		harness.Release(s, harness.Take(h.Context(), s, s.a.Mutex(name))) // re-entry is not new work
+		harness.WantHeldFor(s, lease+lease/3, h)
 		if len(done) > 0 {
 			s.Fatal("Shutdown returned under a holder")
 		}
-		locktest.Release(s, h)
-		locktest.WantErr(s, redistest.Receive(s, "Shutdown to return", done), nil)
+		harness.Release(s, h)
+		harness.WantErr(s, redistest.Receive(s, "Shutdown to return", done), nil)
 		s.wantKeys()
 	})
 }
@@ -1010,11 +1010,11 @@ func TestShutdownFailsWaitersAndLetsHoldersFinish(t *testing.T) {
 func TestShutdownNeverOvertakesTheLastUnlock(t *testing.T) {
 	s := newScene(t, redistest.Start(t).Endpoint)
 	for range 150 {
-		c := locktest.Dial(s, s.redis.URL())
+		c := harness.Dial(s, s.redis.URL())
 		var holders sync.WaitGroup
 		finish := make(chan struct{})
 		for i := range 16 {
-			h := locktest.Take(s.ctx, s, c.Mutex(strconv.Itoa(i)))
+			h := harness.Take(s.ctx, s, c.Mutex(strconv.Itoa(i)))
 			holders.Go(func() {
 				<-finish
 				if err := h.Unlock(); err != nil {
@@ -1025,7 +1025,7 @@ func TestShutdownNeverOvertakesTheLastUnlock(t *testing.T) {
 		close(finish)
 		err := c.Shutdown(s.ctx)
 		holders.Wait()
-		locktest.WantErr(s, err, nil)
+		harness.WantErr(s, err, nil)
 		s.wantKeys()
 	}
 }
@@ -1035,8 +1035,8 @@ func TestShutdownClosesWhenItsContextEnds(t *testing.T) {
 		h := s.take(s.a)
 		ctx, cancel := context.WithTimeout(s.ctx, 50*time.Millisecond)
 		defer cancel()
-		locktest.WantErr(s, s.a.Shutdown(ctx), context.DeadlineExceeded)
-		locktest.WantErr(s, context.Cause(h.Context()), lock.ErrClosed)
+		harness.WantErr(s, s.a.Shutdown(ctx), context.DeadlineExceeded)
+		harness.WantErr(s, context.Cause(h.Context()), lock.ErrClosed)
 		s.wantCount(h, 1)
 	})
 }
@@ -1045,14 +1045,14 @@ func TestCloseEndsEverythingButReleasesNothing(t *testing.T) {
 	onBothServers(t, func(s *scene) {
 		h := s.take(s.a)
 		w := s.wait(s.ctx, s.a)
-		locktest.WantErr(s, s.a.Close(), nil)
-		locktest.WantErr(s, s.a.Close(), nil)
+		harness.WantErr(s, s.a.Close(), nil)
+		harness.WantErr(s, s.a.Close(), nil)
 
 		m := s.a.Mutex("another name")
 		_, lockErr := m.Lock(s.ctx)
 		_, statusErr := m.Status(s.ctx)
 		for _, err := range []error{context.Cause(h.Context()), h.Err(), w.Err(s), lockErr, statusErr} {
-			locktest.WantErr(s, err, lock.ErrClosed)
+			harness.WantErr(s, err, lock.ErrClosed)
 		}
 		s.wantCount(h, 1) // its holder may still be winding down
 	})
@@ -1061,8 +1061,8 @@ func TestCloseEndsEverythingButReleasesNothing(t *testing.T) {
 func TestClosedClientsLockPassesOnWhenItsLeaseEnds(t *testing.T) {
 	onRealServer(t, func(s *scene) {
 		h := s.take(s.a, lock.Lease(lease))
-		locktest.WantErr(s, s.a.Close(), nil)
-		granted := locktest.Wait(s.ctx, s.b.Mutex(name)).GrantedAt(s)
-		locktest.WantWithin(s, "the time from Expiry to the next hold", granted.Sub(h.Expiry()), -time.Millisecond, slack)
+		harness.WantErr(s, s.a.Close(), nil)
+		granted := harness.Wait(s.ctx, s.b.Mutex(name)).GrantedAt(s)
+		harness.WantWithin(s, "the time from Expiry to the next hold", granted.Sub(h.Expiry()), -time.Millisecond, slack)
 	})
 }

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/proxy"
-	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/test/proxy"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 func TestIdleConnectionIsPinged(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -34,7 +34,7 @@ func documentedACL(t *testing.T) (blocks [][]string) {
 func dialWithACL(t *testing.T, redis *redistest.Server, rules []string) *lock.Client {
 	t.Helper()
 	redis.Must(t, slices.Concat([]string{"ACL", "SETUSER", "app", "reset", "resetchannels", "on", ">pw"}, rules)...)
-	return locktest.Dial(t, "redis://app:pw@"+redis.Addr)
+	return harness.Dial(t, "redis://app:pw@"+redis.Addr)
 }
 
 func TestLeastACLIsEnoughAndAllNeeded(t *testing.T) {
@@ -69,19 +69,19 @@ func TestFullACLDeniesNothing(t *testing.T) {
 		{c.Semaphore("app:permits", 1), c.Semaphore("app:permits", 1)},
 	} {
 		owner := lock.WithOwner(t.Context())
-		h := locktest.Take(owner, t, pair[0])
-		locktest.Release(t, locktest.Take(owner, t, pair[0]))
-		waiter := locktest.Wait(t.Context(), pair[1])
+		h := harness.Take(owner, t, pair[0])
+		harness.Release(t, harness.Take(owner, t, pair[0]))
+		waiter := harness.Wait(t.Context(), pair[1])
 		redistest.Eventually(t, "the waiter subscribes", func() bool { return len(redis.Strings(t, "PUBSUB", "CHANNELS", "redisson_*")) > 0 })
-		locktest.Release(t, h)
+		harness.Release(t, h)
 		h = waiter.Held(t)
 		if _, err := pair[1].ForceUnlock(context.Background()); err != nil {
 			t.Fatal(err)
 		}
 		broken := time.Now()
-		locktest.WantErr(t, locktest.AwaitEnd(t, h), lock.ErrLost)
-		locktest.WantWithin(t, "notice, which a renewal would give after 10 s", time.Since(broken), 0, 5*time.Second)
-		locktest.WantErr(t, h.Unlock(), lock.ErrLost)
+		harness.WantErr(t, harness.AwaitEnd(t, h), lock.ErrLost)
+		harness.WantWithin(t, "notice, which a renewal would give after 10 s", time.Since(broken), 0, 5*time.Second)
+		harness.WantErr(t, h.Unlock(), lock.ErrLost)
 	}
 	for _, entry := range redis.Must(t, "ACL", "LOG").Elems {
 		t.Errorf("denied: %s %s", entry.Field("reason").Str, entry.Field("object").Str)

@@ -8,11 +8,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-func TestMain(m *testing.M) { locktest.Main(m) }
+func TestMain(m *testing.M) { harness.Main(m) }
 
 // story is what the demo must print, in this order.
 var story = regexp.MustCompile("(?s)" + strings.Join([]string{
@@ -54,5 +54,5 @@ func TestDemoReportsAServerThatIsAway(t *testing.T) {
 	t.Parallel()
 	gone := redistest.Start(t)
 	gone.Kill()
-	locktest.WantFailure(t, run(t.Context(), t.Output(), gone.URL(), time.Second), gone.Addr)
+	harness.WantFailure(t, run(t.Context(), t.Output(), gone.URL(), time.Second), gone.Addr)
 }

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/proxy"
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 func TestDoctorOnAHealthyServer(t *testing.T) {
@@ -81,10 +81,10 @@ func TestCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	h := newHost(t, cluster.URL())
-	client := locktest.Dial(t, cluster.URL())
+	client := harness.Dial(t, cluster.URL())
 	names := []string{"a", "b", "c", "d", "{e}f"} // on all three primaries
 	for _, name := range names {
-		locktest.Take(t.Context(), t, client.Mutex(name))
+		harness.Take(t.Context(), t, client.Mutex(name))
 	}
 	for _, key := range []string{"user", "a{b", "a}b", "{}a"} {
 		if _, err := cluster.Do(key, "HSET", key, "name", "Ada"); err != nil {

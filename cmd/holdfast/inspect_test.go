@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -67,11 +67,11 @@ func TestStatus(t *testing.T) {
 	h, redis := setUp(t)
 	h.run("status", "job").want(0, "Name:   job\nState:  free\n")
 
-	client := locktest.Dial(t, redis.URL())
+	client := harness.Dial(t, redis.URL())
 	ctx, mutex := lock.WithOwner(t.Context()), client.Mutex("job", lock.Fenced())
-	held := locktest.Take(ctx, t, mutex)
-	locktest.Take(ctx, t, mutex)
-	token := locktest.Token(t, held)
+	held := harness.Take(ctx, t, mutex)
+	harness.Take(ctx, t, mutex)
+	token := harness.Token(t, held)
 	hostname, _ := os.Hostname()
 	h.run("status", "job").says(0, "State: held Kind: mutex Time left:", fmt.Sprint("Last token: ", token),
 		fmt.Sprintf("HOST PID COUNT HOLDER %s %d 2 %s", hostname, os.Getpid(), held.ID()))
@@ -88,7 +88,7 @@ func TestStatus(t *testing.T) {
 		t.Errorf("status (-want +got):\n%s", diff)
 	}
 
-	locktest.Take(t.Context(), t, client.Semaphore("pool", 3))
+	harness.Take(t.Context(), t, client.Semaphore("pool", 3))
 	h.run("status", "pool").says(0, "Kind: semaphore", "Permits: 1 of 3 taken")
 }
 
@@ -150,17 +150,17 @@ func TestListUnderAnACL(t *testing.T) {
 
 func TestUnlock(t *testing.T) {
 	h, redis := setUp(t)
-	client := locktest.Dial(t, redis.URL())
-	held := locktest.Take(t.Context(), t, client.Mutex("job"))
+	client := harness.Dial(t, redis.URL())
+	held := harness.Take(t.Context(), t, client.Mutex("job"))
 	h.run("unlock", "job").says(125, "needs --force")
-	locktest.WantBusy(t, client.Mutex("job"))
+	harness.WantBusy(t, client.Mutex("job"))
 
 	h.run("unlock", "job", "--force").says(0, "broke the mutex lock job", fmt.Sprintf("(pid %d)", os.Getpid()))
-	locktest.WantErr(t, locktest.AwaitEnd(t, held), lock.ErrLost)
+	harness.WantErr(t, harness.AwaitEnd(t, held), lock.ErrLost)
 	h.run("unlock", "-f", "job").want(0, "job was not locked\n")
 
 	for range 2 {
-		locktest.Take(t.Context(), t, client.RWMutex("rw").Reader())
+		harness.Take(t.Context(), t, client.RWMutex("rw").Reader())
 	}
 	if broken := decode[lockJSON](h.run("unlock", "-f", "--json", "rw")); broken.Kind != "read" || len(broken.Holders) != 2 {
 		t.Errorf("broke %+v, want two readers", broken)

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/proxy"
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 func TestUnguardedStepsAddUp(t *testing.T) {
@@ -37,8 +37,8 @@ func TestCommandOutlivesItsLease(t *testing.T) {
 	h, redis := setUp(t)
 	p := h.start("run", "--lease", "900ms", "job", "-c", "echo held; sleep 3; echo done >end")
 	p.await("held")
-	next := locktest.Wait(t.Context(), locktest.Dial(t, redis.URL()).Mutex("job"))
-	locktest.WantWithin(t, "the lease", redis.TTL(t, "job"), 1, 900*time.Millisecond)
+	next := harness.Wait(t.Context(), harness.Dial(t, redis.URL()).Mutex("job"))
+	harness.WantWithin(t, "the lease", redis.TTL(t, "job"), 1, 900*time.Millisecond)
 	next.Held(t)
 	h.wantFile("end", "done\n")
 	p.wait().want(0, "held\n")
@@ -108,13 +108,13 @@ func TestBusyLock(t *testing.T) {
 	h.run("run", "-w", "0", "-E", "0", "job", "echo", "ran").want(0, "")
 	start := time.Now()
 	h.run("run", "-w", "0.4", "job", "echo", "ran").want(1, "")
-	locktest.WantWithin(t, "the wait", time.Since(start), 400*time.Millisecond, redistest.Patience)
+	harness.WantWithin(t, "the wait", time.Since(start), 400*time.Millisecond, redistest.Patience)
 	pid := "(pid " + strconv.Itoa(holder.pid()) + ")"
 	h.run("run", "-nv", "job", "true").says(1, "busy", pid)
 
-	locktest.AwaitNoChannels(t, redis.Endpoint)
+	harness.AwaitNoChannels(t, redis.Endpoint)
 	silent := h.start("run", "job", "echo", "ran")
-	locktest.AwaitWaiter(t, redis.Endpoint, "job")
+	harness.AwaitWaiter(t, redis.Endpoint, "job")
 	verbose := h.start("run", "--verbose", "--wait=1m", "job", "true")
 	verbose.await("waiting for job")
 	holder.release().want(0, "held\n")
@@ -171,7 +171,7 @@ func TestMinHold(t *testing.T) {
 	h.run("run", "-n", "--min-hold", "5m", "nightly", "./missing").says(127)
 	h.run("run", "-n", "--min-hold", "5m", "nightly", "echo", "ran").want(0, "ran\n")
 	h.run("run", "-n", "--min-hold", "5m", "nightly", "echo", "ran").want(1, "")
-	locktest.WantWithin(t, "the time left", redis.TTL(t, "nightly"), 4*time.Minute, 5*time.Minute)
+	harness.WantWithin(t, "the time left", redis.TTL(t, "nightly"), 4*time.Minute, 5*time.Minute)
 }
 
 func TestNestedRun(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/proxy"
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 // stubborn is a shell that notes TERM and carries on, with a child that ignores
@@ -56,7 +56,7 @@ func (tr traced) alive() bool {
 // the moment that Redis lets it go.
 func (tr traced) wantDeadBeforeNextHolder(redis *redistest.Server) {
 	tr.t.Helper()
-	next := locktest.Dial(tr.t, redis.URL()).Mutex("job")
+	next := harness.Dial(tr.t, redis.URL()).Mutex("job")
 	redistest.Eventually(tr.t, "the next holder to enter", func() bool {
 		_, err := next.TryLock(tr.t.Context())
 		return err == nil
@@ -151,9 +151,9 @@ func TestSignalWhileWaiting(t *testing.T) {
 	h, redis := setUp(t)
 	h.hold("job")
 	for _, sig := range endingSignals {
-		locktest.AwaitNoChannels(t, redis.Endpoint)
+		harness.AwaitNoChannels(t, redis.Endpoint)
 		p := h.start("run", "job", "echo", "ran")
-		locktest.AwaitWaiter(t, redis.Endpoint, "job")
+		harness.AwaitWaiter(t, redis.Endpoint, "job")
 		p.signal(sig)
 		p.wait().want(128+int(sig), "")
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
 )
 
 const (
@@ -62,7 +62,7 @@ func TestCtrlCEndsTheCallingScript(t *testing.T) {
 			term.send("bash script\n")
 			term.await("ready")
 			term.send(ctrlC)
-			locktest.AwaitGone(t, redis.Endpoint, "job")
+			harness.AwaitGone(t, redis.Endpoint, "job")
 			term.send("echo code $?\n")
 			term.await("code 130")
 			h.wantFile("after", "")
@@ -93,7 +93,7 @@ func TestCtrlZForLongerThanTheLease(t *testing.T) {
 			term.await("ready")
 			term.send(ctrlZ)
 			term.await("Stopped")
-			locktest.AwaitGone(t, redis.Endpoint, "job")
+			harness.AwaitGone(t, redis.Endpoint, "job")
 			term.send("fg; echo code $?\n")
 			term.await("code 124")
 		})

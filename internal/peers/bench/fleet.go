@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 var errTwoHolders = errors.New("two holders at once")

@@ -26,7 +26,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 // bench is one run of the command.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/peers/redisson"
-	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/resp"
 )
 

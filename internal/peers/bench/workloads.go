@@ -7,8 +7,8 @@ import (
 
 	"github.com/go-redsync/redsync/v4"
 
-	"github.com/holdfast/holdfast/internal/proxy"
-	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/test/proxy"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 

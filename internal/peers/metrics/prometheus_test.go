@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -124,10 +124,10 @@ func TestBucketsAreCumulativeAndInSeconds(t *testing.T) {
 }
 
 func TestALiveClientKeepsTheSeriesItStartsWith(t *testing.T) {
-	c := locktest.Dial(t, redistest.StartMini(t).URL())
+	c := harness.Dial(t, redistest.StartMini(t).URL())
 	want := series(scrape(t, c.Stats()))
 
-	locktest.Release(t, locktest.Take(t.Context(), t, c.Mutex("a \"name\"\n")))
+	harness.Release(t, harness.Take(t.Context(), t, c.Mutex("a \"name\"\n")))
 	for _, key := range []string{"acquired_total", "released_total", "wait_seconds", "hold_seconds"} {
 		want[key]++
 	}

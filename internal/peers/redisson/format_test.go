@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/holdfast/holdfast/internal/redistest"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 // testFormat checks what holdfast and its docs assume about Redisson alone, so

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/peers/redisson"
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	if url := os.Getenv(victimURL); url != "" {
 		holdUntilKilled(url, os.Args[1:])
 	}
-	locktest.Main(m)
+	harness.Main(m)
 }
 
 // kind is a lock that both libraries have, by the name Peer.java gives it.
@@ -110,7 +110,7 @@ func (w *world) server(t *testing.T, key string) *redistest.Server {
 
 func (w *world) dial(t *testing.T) *lock.Client {
 	t.Helper()
-	return locktest.Dial(t, w.nodes[0].URL())
+	return harness.Dial(t, w.nodes[0].URL())
 }
 
 func (w *world) status(t *testing.T, name string) lock.Status {

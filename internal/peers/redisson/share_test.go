@@ -13,8 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/holdfast/holdfast/internal/redistest"
-	"github.com/holdfast/holdfast/internal/redistest/locktest"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -167,7 +167,7 @@ func (w *world) testStatus(t *testing.T) {
 			must(t, java.lease())
 			must(t, java.lease())
 			got := w.status(t, java.name)
-			locktest.WantWithin(t, "TTL", got.TTL, time.Minute/2, 2*time.Minute) // a writer's re-entry adds a lease
+			harness.WantWithin(t, "TTL", got.TTL, time.Minute/2, 2*time.Minute) // a writer's re-entry adds a lease
 			id := java.id(t)
 			if k == write {
 				id += ":write"
@@ -207,7 +207,7 @@ func (w *world) testForce(t *testing.T) {
 			if broke, err := java.ask("forceUnlock"); !broke || err != nil {
 				t.Fatalf("Java's forceUnlock = %v, %v", broke, err)
 			}
-			locktest.WantErr(t, locktest.AwaitEnd(t, golang.held), lock.ErrLost)
+			harness.WantErr(t, harness.AwaitEnd(t, golang.held), lock.ErrLost)
 		})
 	}
 }

@@ -1,0 +1,200 @@
+package network
+
+// Reaching the server, logging in, and living with few rights.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/lock"
+)
+
+// startWithUser starts a server with an ACL user, and returns that user's URL.
+func startWithUser(t *testing.T, rights string, lines ...string) (*redistest.Server, string) {
+	t.Helper()
+	redis := redistest.Start(t, append(lines, "user app on >s3cret "+rights)...)
+	return redis, "redis://app:s3cret@" + redis.Addr
+}
+
+// wantWorkingAt is wantWorking with two new clients.
+func wantWorkingAt(t *testing.T, config lock.Config, url string) {
+	t.Helper()
+	wantWorking(t, harness.DialWith(t, config, url), harness.DialWith(t, config, url))
+}
+
+// dialError returns the error of a Dial, closing the client if there is one.
+func dialError(t *testing.T, config lock.Config, url string) error {
+	c, err := config.Dial(t.Context(), url)
+	if err == nil {
+		return c.Close()
+	}
+	return err
+}
+
+func TestPasswordIsCheckedAtDialAndNeverShown(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Config{Password: "s3cret"}.Start(t)
+	for userinfo, code := range map[string]string{
+		"":               "NOAUTH",
+		":s3cret-typo@":  "WRONGPASS",
+		"nobody:s3cret@": "WRONGPASS",
+	} {
+		err := dialError(t, lock.Config{}, "redis://"+userinfo+redis.Addr)
+		wantCode(t, err, code)
+		if strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("the password is in %q", err)
+		}
+	}
+	wantWorking(t, harness.Dial(t, "redis://:s3cret@"+redis.Addr), harness.Dial(t, "redis://s3cret@"+redis.Addr))
+}
+
+// only returns a Config that can reach addr and nothing else.
+func only(addr string) lock.Config {
+	return lock.Config{Dialer: func(ctx context.Context, network, to string) (net.Conn, error) {
+		if to != addr {
+			return nil, fmt.Errorf("asked to dial %s", to)
+		}
+		return new(net.Dialer).DialContext(ctx, network, to)
+	}}
+}
+
+func TestPasswordsWithPunctuation(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	for _, mark := range []string{"+", "=", "/", "@", "#", "%", "?", ":", " ", "%41", "+=/@#%?"} {
+		password := "1234" + mark + "s3cret"
+		redis.Must(t, "ACL", "SETUSER", "app", "reset", "on", ">"+password, "~*", "+@all")
+
+		escaped := url.URL{Scheme: "redis", User: url.UserPassword("app", password), Host: redis.Addr}
+		if err := dialError(t, only(redis.Addr), escaped.String()); err != nil {
+			t.Errorf("%q escaped: %v", password, err)
+		}
+		err := dialError(t, only(redis.Addr), "redis://app:"+password+"@"+redis.Addr)
+		if err == nil {
+			continue
+		}
+		text := strings.ReplaceAll(err.Error(), redis.Addr, "")
+		if !strings.Contains(text, "password") || strings.Contains(text, "s3cret") || strings.Contains(text, "1234") {
+			t.Errorf("%q raw: %q must name the cause and omit the secret", password, err)
+		}
+	}
+}
+
+func TestCredentialsReplaceThoseInTheURL(t *testing.T) {
+	t.Parallel()
+	redis, _ := startWithUser(t, "~* &* +@all", "requirepass other")
+	config := lock.Config{Credentials: func(context.Context) (string, string, error) { return "app", "s3cret", nil }}
+	wantWorkingAt(t, config, "redis://stale:stale@"+redis.Addr)
+
+	errVault := errors.New("the vault is sealed")
+	config.Credentials = func(context.Context) (string, string, error) { return "", "", errVault }
+	harness.WantErr(t, dialError(t, config, redis.URL()), errVault)
+}
+
+func TestDatabasesHaveSeparateLocks(t *testing.T) {
+	s := newScene(t, lock.Config{})
+	s.take(s.b) // in database 0
+	third := harness.Dial(s, s.net.URL()+"/3")
+	wantWorking(s.T, third, harness.Dial(s, s.net.URL()+"?db=3"))
+
+	s.net.Cut() // new connections select it too
+	h := s.take(third)
+	stored, err := s.redis.Session([]string{"SELECT", "3"}, []string{"HEXISTS", name, h.ID()})
+	if err != nil || stored.Int != 1 {
+		s.Errorf("the lock is not in database 3 (%v)", err)
+	}
+	harness.WantFailure(s, dialError(t, lock.Config{}, s.redis.URL()+"/99"), "out of range")
+}
+
+func TestUnixSocket(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Config{Unix: true, Password: "s3cret"}.Start(t)
+	wantWorking(t,
+		harness.Dial(t, "unix://:s3cret@"+redis.Socket+"?db=2"),
+		harness.Dial(t, redis.URL()+"/2"))
+}
+
+func TestCustomDialerMakesEveryConnection(t *testing.T) {
+	s := newScene(t, lock.Config{})
+	// The URL's own address refuses, so nothing else can have dialled it.
+	s.net.Refuse()
+	var asked atomic.Pointer[string]
+	config := lock.Config{Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		asked.Store(&addr)
+		return new(net.Dialer).DialContext(ctx, network, s.redis.Addr)
+	}}
+	wantWorkingAt(t, config, s.net.URL())
+	if got := *asked.Load(); got != s.net.Addr() {
+		s.Errorf("the dialer was asked for %s, want %s", got, s.net.Addr())
+	}
+}
+
+func TestUserConfinedToAPrefixWithNoChannels(t *testing.T) {
+	t.Parallel()
+	_, url := startWithUser(t, "~app:* resetchannels +@all -@dangerous")
+	wantWorkingAt(t, lock.Config{}, url)
+
+	_, err := harness.Dial(t, url).Mutex("other:x").Lock(t.Context())
+	wantCode(t, err, "NOPERM")
+}
+
+func TestUserWhoMayNotRunScriptsIsToldSo(t *testing.T) {
+	t.Parallel()
+	_, url := startWithUser(t, "~* &* +@all -evalsha -eval")
+	_, err := harness.Dial(t, url).Mutex(name).Lock(t.Context())
+	wantCode(t, err, "NOPERM")
+}
+
+func TestLocksWorkWithoutEachOptionalCommand(t *testing.T) {
+	t.Parallel()
+	optional := []string{"PUBLISH", "SUBSCRIBE", "CLIENT", "INFO", "SCRIPT", "HELLO", "TIME", "WAIT", "PING"}
+	var removals []string
+	for _, command := range optional {
+		removals = append(removals, "rename-command "+command+` ""`)
+		t.Run(command+" denied", func(t *testing.T) {
+			t.Parallel()
+			_, url := startWithUser(t, "~* &* +@all -"+command)
+			wantWorkingAt(t, lock.Config{}, url)
+		})
+	}
+	t.Run("all denied", func(t *testing.T) {
+		t.Parallel()
+		_, url := startWithUser(t, "~* &* +@all -"+strings.Join(optional, " -"))
+		wantWorkingAt(t, lock.Config{}, url)
+	})
+	t.Run("all unknown", func(t *testing.T) {
+		t.Parallel()
+		wantWorkingAt(t, lock.Config{}, redistest.Start(t, removals...).URL())
+	})
+}
+
+func TestFencedLockWithoutTheClockFailsAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	redis, url := startWithUser(t, "~* &* +@all -TIME")
+	_, err := harness.Dial(t, url).Mutex(name, lock.Fenced()).Lock(t.Context())
+	harness.WantFailure(t, err, name)
+	if keys := redis.Strings(t, "KEYS", "*"); len(keys) > 0 {
+		t.Errorf("left behind: %q", keys)
+	}
+}
+
+func TestDeniedWaitOnAReplicatedServerWarnsOnce(t *testing.T) {
+	t.Parallel()
+	primary, _ := redistest.Config{}.StartReplicated(t, 1)
+	primary.Must(t, "ACL", "SETUSER", "default", "-WAIT")
+
+	var logged harness.Log
+	c := harness.DialWith(t, lock.Config{Logger: logged.Logger()}, primary.URL())
+	wantWorking(t, c, c)
+	if len(logged.Lines("WAIT")) != 1 {
+		t.Errorf("want one warning about WAIT, got %q", logged.Lines(""))
+	}
+}

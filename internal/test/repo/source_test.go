@@ -1,0 +1,145 @@
+package repo
+
+import (
+	"bytes"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const (
+	module = "github.com/holdfast/holdfast"
+	root   = "../../.."
+)
+
+var repo = os.DirFS(root)
+
+// layers lists the library's packages, and which of the others each may import.
+var layers = map[string][]string{
+	"resp":     nil,
+	"conn":     {"resp", "conn/internal/topology"},
+	"watchdog": nil,
+	"lock":     {"resp", "conn", "watchdog", "lock/internal/script", "lock/internal/machine"},
+}
+
+// goList runs go list at the root of the repository.
+func goList(t *testing.T, args ...string) []string {
+	t.Helper()
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...)
+	cmd.Dir, cmd.Stderr = root, &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, &stderr)
+	}
+	return strings.Split(strings.TrimSpace(string(out)), "\n")
+}
+
+// files returns the files under dir, tests aside, that have one of the extensions.
+func files(t *testing.T, dir string, extensions ...string) (names []string) {
+	t.Helper()
+	err := fs.WalkDir(repo, dir, func(name string, _ fs.DirEntry, err error) error {
+		if slices.Contains(extensions, path.Ext(name)) && !strings.HasSuffix(name, "_test.go") {
+			names = append(names, name)
+		}
+		return err
+	})
+	if err != nil || len(names) == 0 {
+		t.Fatalf("no %s files in %s: %v", extensions, dir, err)
+	}
+	return names
+}
+
+func read(t *testing.T, name string) string {
+	t.Helper()
+	text, err := fs.ReadFile(repo, name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+// imports returns what the code under dir imports, on any system and with any tags.
+func imports(t *testing.T, dir string) (paths []string) {
+	t.Helper()
+	for _, name := range files(t, dir, ".go") {
+		file, err := parser.ParseFile(token.NewFileSet(), name, read(t, name), parser.ImportsOnly)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, spec := range file.Imports {
+			imported, _ := strconv.Unquote(spec.Path.Value) // the parser has checked it
+			paths = append(paths, imported)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func TestLibraryAndCommandImportOnlyTheSafeStandardLibrary(t *testing.T) {
+	std := goList(t, "std") // which does not list "C"
+	dirs := append(slices.Sorted(maps.Keys(layers)), "cmd/holdfast")
+	for i := 0; i < len(dirs); i++ { // dirs grows as the command's insides are found
+		for _, imported := range imports(t, dirs[i]) {
+			own, isOwn := strings.CutPrefix(imported, module+"/")
+			switch {
+			case isOwn && !slices.Contains(dirs, own):
+				dirs = append(dirs, own)
+			case !isOwn && (imported == "unsafe" || !slices.Contains(std, imported)):
+				t.Errorf("%s imports %q", dirs[i], imported)
+			}
+		}
+	}
+}
+
+func TestEachLayerImportsOnlyThoseBelowIt(t *testing.T) {
+	for dir, allowed := range layers {
+		for _, imported := range imports(t, dir) {
+			if own, ok := strings.CutPrefix(imported, module+"/"); ok && !slices.Contains(allowed, own) {
+				t.Errorf("%s imports %s, and may import only %q", dir, own, allowed)
+			}
+		}
+	}
+}
+
+func TestOnlyConnAndLockKnowSockets(t *testing.T) {
+	for _, dir := range []string{"resp", "watchdog"} {
+		if slices.Contains(imports(t, dir), "net") {
+			t.Errorf("%s imports net", dir)
+		}
+	}
+}
+
+func TestLibraryIsShortEnoughToRead(t *testing.T) {
+	const limit = 6500
+	lines := 0
+	for dir := range layers {
+		for _, name := range files(t, dir, ".go", ".lua") {
+			for line := range strings.Lines(read(t, name)) {
+				if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "//") && !strings.HasPrefix(line, "--") {
+					lines++
+				}
+			}
+		}
+	}
+	t.Logf("the library has %d lines of code, with its Lua", lines)
+	if lines > limit {
+		t.Errorf("the limit is %d", limit)
+	}
+}
+
+func TestOnlyTheBuildTagLeavesTLSOut(t *testing.T) {
+	for tags, want := range map[string]bool{"": true, "holdfast_notls": false} {
+		if got := slices.Contains(goList(t, "-deps", "-tags="+tags, "./lock"), "crypto/tls"); got != want {
+			t.Errorf("with -tags=%q, crypto/tls is linked: %t", tags, got)
+		}
+	}
+}

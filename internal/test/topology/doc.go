@@ -1,0 +1,3 @@
+// Package topology tests locks on real servers that replicate, fail over,
+// reshard, lose keys and change passwords. It has only tests.
+package topology

@@ -5,7 +5,7 @@
 // only the call that asked for it, since a connection is dropped at its first
 // error. Every call ends within about two timeouts. A call is sent again only
 // if the server said that it did not run; other retries are the caller's.
-// Calls are not kept in order, unless they are started together.
+// Calls are not kept in order.
 //
 // A [Client] is safe for concurrent use.
 package conn
@@ -34,6 +34,9 @@ type Config struct {
 	// Replicas is how many replicas must confirm a write: as many as the
 	// primary has if it is 0, and none if it is negative.
 	Replicas int
+	// Quarantine is the longest quarantine: 30 s if it is 0, and none if it is
+	// negative.
+	Quarantine time.Duration
 	// Credentials and SentinelCredentials are asked for each new connection,
 	// in place of the URL's login.
 	Credentials, SentinelCredentials func(context.Context) (user, password string, err error)
@@ -49,7 +52,7 @@ type Config struct {
 	// Disrupted hears that the connections for some keys broke, or that those
 	// keys moved to another primary. It must not block.
 	Disrupted func(affected func(key string) bool)
-	// Changed hears that a key read on the Watch lane may have changed since.
+	// Changed hears that a key read on the Tracked pool may have changed since.
 	// The empty key stands for all of them. It must not block.
 	Changed func(key string)
 }
@@ -67,6 +70,7 @@ type Client struct {
 	refresh chan struct{}        // asks for an early survey
 	mixKeys atomic.Bool          // one script run may take unrelated keys
 	noWait  atomic.Bool          // WAIT is denied
+	calls   sync.Pool            // of *Call; a client's own, as their channels belong to its synctest bubble
 	warned  sync.Map             // of messages
 
 	mu     sync.Mutex // guards the maps, and each node's subscriber
@@ -134,25 +138,69 @@ func (c *Client) Close() {
 	c.goroutines.Wait()
 }
 
-// Start sends calls, which have one key and lane, together and in order. Learn
-// each outcome by [Call.Wait].
+// Start sends a call. Learn its outcome by [Call.Wait].
 //
-// On an idle Work connection, Start does the exchange itself, which saves two
-// goroutine switches. So there it may block, though only briefly if ctx can end.
-func (c *Client) Start(ctx context.Context, calls ...*Call) {
-	p, err := c.view.Load().owner(calls[0].key)
-	if err != nil {
-		c.resurvey()
-		failAll(calls, err)
-	} else if l := p.lane(calls); !l.flyNow(ctx, calls) {
-		l.push(calls...)
+// On an idle connection, Start does the exchange itself, which saves two
+// goroutine switches. So it may block, though only briefly if ctx can end.
+func (c *Client) Start(ctx context.Context, call *Call) {
+	if p := c.route(call); p != nil && !p.sendInline(ctx, call) {
+		p.push(call)
 	}
 }
 
-// Send starts a call whose outcome goes to r, which must not block or keep it.
-func (c *Client) Send(call *Call, r func(*Call)) {
-	call.receiver = r
-	c.Start(c.ctx, call)
+// Send is Start without blocking. The outcome goes to receiver, as with
+// [Call.Then], perhaps before Send returns. If receiver is nil, use Wait.
+func (c *Client) Send(call *Call, receiver func(*Call)) {
+	if receiver != nil {
+		call.Then(receiver)
+	}
+	if p := c.route(call); p != nil {
+		p.push(call)
+	}
+}
+
+// route returns the pool for call. If there is none, it ends the call.
+func (c *Client) route(call *Call) *pool {
+	p, err := c.view.Load().owner(call.key)
+	if err != nil {
+		c.resurvey()
+		call.end(resp.Value{}, err)
+		return nil
+	}
+	return p.pool([]*Call{call})
+}
+
+// Unreachable returns for how long calls to key's primary have had no answer.
+// It is 0 if the last one had.
+func (c *Client) Unreachable(key string) time.Duration {
+	if n := c.view.Load().nodeOf(key); n != nil {
+		if since := n.silentSince.Load(); since != nil {
+			return time.Since(*since)
+		}
+	}
+	return 0
+}
+
+// Ping returns nil if every primary answers, and could grant a lease of that
+// length now.
+func (c *Client) Ping(ctx context.Context, lease time.Duration) error {
+	v := c.view.Load()
+	if len(v.primaries) == 0 {
+		_, err := v.owner("")
+		return err
+	}
+	for _, p := range v.primaries {
+		call := c.NewCommand(Plain, "", "PING")
+		call.Lease = lease
+		p.node.pools[Plain].push(call)
+		if !call.Wait(ctx) {
+			return context.Cause(ctx)
+		}
+		if call.Err != nil && Code(call.Err) != "NOPERM" {
+			return call.Err
+		}
+	}
+	return nil
 }
 
 // Command runs one command on the primary at addr. An error reply is its error.

@@ -22,8 +22,9 @@ for i = 1, #KEYS do
 end
 return replies`)
 
-func echoCall(text string) *conn.Call {
-	call := conn.NewCall(conn.Work, echo, "key")
+func echoCall(c *conn.Client, text string) *conn.Call {
+	call := c.NewCall(conn.Plain, echo, "key")
+	call.Shared("echo")
 	call.Arg(text)
 	return call
 }
@@ -40,13 +41,27 @@ func dial(t *testing.T) *conn.Client {
 
 func TestCallsShareARunAndFailAlone(t *testing.T) {
 	c := dial(t)
-	a, bad, b := echoCall("a"), echoCall("fail"), echoCall("b")
-	c.Start(t.Context(), a, bad, b)
-	for _, call := range []*conn.Call{a, bad, b} {
+	// The Tracked class has one connection, so calls sent from a receiver all
+	// wait for the next batch.
+	var calls []*conn.Call
+	queued := make(chan struct{})
+	c.Send(c.NewCommand(conn.Tracked, "key", "PING"), func(*conn.Call) {
+		for _, text := range []string{"a", "fail", "unlike", "b"} {
+			call := c.NewCall(conn.Tracked, echo, "key")
+			call.Shared(strconv.FormatBool(text == "unlike"))
+			call.Arg(text)
+			c.Send(call, nil)
+			calls = append(calls, call)
+		}
+		close(queued)
+	})
+	<-queued
+	for _, call := range calls {
 		call.Wait(t.Context())
 	}
-	if a.Reply.At(0).Str != "a" || b.Reply.At(0).Str != "b" || b.Reply.At(1).Int != 3 || conn.Code(bad.Err) != "BAD" {
-		t.Errorf("got %v, %v and %v", a.Reply, bad.Err, b.Reply)
+	a, bad, unlike, b := calls[0], calls[1], calls[2], calls[3]
+	if a.Reply.At(0).Str != "a" || b.Reply.At(0).Str != "b" || b.Reply.At(1).Int != 3 || conn.Code(bad.Err) != "BAD" || unlike.Reply.At(1).Int != 1 {
+		t.Errorf("got %v, %v, %v and %v", a.Reply, bad.Err, unlike.Reply, b.Reply)
 	}
 }
 
@@ -57,7 +72,7 @@ func TestAReplyReachesOnlyItsCaller(t *testing.T) {
 		wg.Go(func() {
 			for i := range 300 {
 				want := strconv.Itoa(1000*g + i)
-				call := echoCall(want)
+				call := echoCall(c, want)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*2*time.Microsecond)
 				c.Start(ctx, call)
 				if !call.Wait(ctx) && i%2 == 0 {

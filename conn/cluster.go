@@ -18,8 +18,8 @@ const (
 	maxHops   = 2 // redirects for one call: MOVED, then ASK
 )
 
-// slotOf returns the CRC-16 (XMODEM) of a key, or of its hash tag, as a slot.
-func slotOf(key string) int {
+// Slot returns the CRC-16 (XMODEM) of a key, or of its hash tag, as a slot.
+func Slot(key string) int {
 	if _, rest, ok := strings.Cut(key, "{"); ok {
 		if tag, _, ok := strings.Cut(rest, "}"); ok && tag != "" {
 			key = tag
@@ -35,10 +35,10 @@ func slotOf(key string) int {
 	return int(crc) % slotCount
 }
 
-// redirect returns the lane that a MOVED or ASK error points calls to, or nil.
+// redirect returns the pool that a MOVED or ASK error points calls to, or nil.
 // It follows only to a known primary, since a write there needs its replica
 // count; a new one is known after the next survey.
-func (c *Client) redirect(from *node, calls []*Call, err error) *lane {
+func (c *Client) redirect(from *node, calls []*Call, err error) *pool {
 	words := strings.Fields(err.Error()) // code, slot, host:port
 	target := c.view.Load().primaryAt(from.resolve(words[len(words)-1]))
 	if words[0] == "MOVED" || target == nil {
@@ -51,7 +51,7 @@ func (c *Client) redirect(from *node, calls []*Call, err error) *lane {
 		call.hops++
 		call.asking = words[0] == "ASK"
 	}
-	return target.lane(calls)
+	return target.pool(calls)
 }
 
 // resolve completes an address that n gave. IPv6 hosts come without brackets,

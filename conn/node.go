@@ -21,11 +21,12 @@ type node struct {
 	ctx    context.Context // its end closes every connection
 	retire context.CancelFunc
 
-	lanes      [lanes]lane
+	pools      [classes]pool
 	subscriber subscriber
 
-	era  atomic.Int64 // connections from an earlier era are not used again
-	well atomic.Bool  // it has served a key since it last failed
+	era         atomic.Int64              // connections from an earlier era are not used again
+	silentSince atomic.Pointer[time.Time] // nil if its last batch was answered
+	well        atomic.Bool               // it has served a key since it last failed
 }
 
 // node returns the node at addr, which it adds if need be.
@@ -37,8 +38,8 @@ func (c *Client) node(addr string, sentinel bool) *node {
 	}
 	n := &node{client: c, addr: addr, sentinel: sentinel}
 	n.ctx, n.retire = context.WithCancel(c.ctx)
-	for i := range n.lanes {
-		n.lanes[i].node, n.lanes[i].kind = n, Lane(i)
+	for i := range n.pools {
+		n.pools[i].node, n.pools[i].class = n, Class(i)
 	}
 	n.subscriber.node = n
 	c.nodes[addr] = n
@@ -46,8 +47,8 @@ func (c *Client) node(addr string, sentinel bool) *node {
 }
 
 func (n *node) command(ctx context.Context, args ...string) (resp.Value, error) {
-	call := NewCommand(Work, "", args...)
-	n.lanes[Work].push(call)
+	call := n.client.NewCommand(Plain, "", args...)
+	n.pools[Plain].push(call)
 	if !call.Wait(ctx) {
 		return resp.Value{}, context.Cause(ctx)
 	}
@@ -88,7 +89,7 @@ type wire struct {
 	deadline time.Time   // of that exchange
 	unwatch  func() bool // stops the node's end from closing it
 
-	flight flight
+	batch batch
 }
 
 // dial opens a connection and logs in, within one timeout.

@@ -204,8 +204,8 @@ func (c *Client) install(old, v *view) {
 			n.retire()
 			delete(c.nodes, addr)
 		}
-		for i := range n.lanes {
-			n.lanes[i].keepAlive()
+		for i := range n.pools {
+			n.pools[i].keepAlive()
 		}
 	}
 	c.mu.Unlock()

@@ -12,11 +12,11 @@ import (
 // The slots are those that CLUSTER KEYSLOT gives.
 func TestSlotOf(t *testing.T) {
 	for key, want := range map[string]int{"123456789": 0x31c3, "foo": 12182, "a{foo}b{c}": 12182, "a": 15495, "{a}b": 15495} {
-		if got := slotOf(key); got != want {
+		if got := Slot(key); got != want {
 			t.Errorf("%q is in slot %d, want %d", key, got, want)
 		}
 	}
-	if slotOf("{}{a}") == slotOf("a") {
+	if Slot("{}{a}") == Slot("a") {
 		t.Error("an empty tag does not end the search for one")
 	}
 }

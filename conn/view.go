@@ -21,6 +21,7 @@ type Primary struct {
 	Addr     string
 	ID       string // the same by whatever address the server is reached
 	Replicas int    // how many must confirm a write
+	Evicts   bool   // it drops keys when its memory is full
 }
 
 // view is one snapshot of the deployment. It never changes, so a call takes
@@ -75,18 +76,18 @@ func (p *primary) mustConfirm() int {
 	return p.replicas
 }
 
-// lane returns the lane to p for calls, and marks those that must be confirmed.
-func (p *primary) lane(calls []*Call) *lane {
-	kind, replicas := calls[0].lane, p.mustConfirm()
-	for i, call := range calls {
-		if call.follows, call.replicas = i > 0, 0; call.lane != Work && call.lane != Watch {
+// pool returns the pool to p for calls, and marks those that must be confirmed.
+func (p *primary) pool(calls []*Call) *pool {
+	kind, replicas := calls[0].class, p.mustConfirm()
+	for _, call := range calls {
+		if call.replicas = 0; call.class != Plain && call.class != Tracked {
 			call.replicas = replicas
 		}
 	}
-	if kind == Grant && replicas == 0 {
-		kind = Work
+	if kind == Confirmed && replicas == 0 {
+		kind = Plain
 	}
-	return &p.node.lanes[kind]
+	return &p.node.pools[kind]
 }
 
 func (v *view) owner(key string) (*primary, error) {
@@ -96,10 +97,10 @@ func (v *view) owner(key string) (*primary, error) {
 	case v.slots == nil:
 		return v.primaries[0], nil
 	}
-	if p := v.slots[slotOf(key)]; p != nil {
+	if p := v.slots[Slot(key)]; p != nil {
 		return p, nil
 	}
-	return nil, fmt.Errorf("%w: no node serves slot %d", ErrNoAnswer, slotOf(key))
+	return nil, fmt.Errorf("%w: no node serves slot %d", ErrNoAnswer, Slot(key))
 }
 
 func (v *view) nodeOf(key string) *node {

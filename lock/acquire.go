@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -33,14 +32,11 @@ type waiter struct {
 	founded queue // the queue, if it was the first to come
 }
 
-// waiters holds those that met nobody, and so are known to nobody.
-var waiters = sync.Pool{New: func() any { return &waiter{wake: make(chan struct{}, 1)} }}
-
 // acquire waits in the lock's queue, and asks Redis whenever it is at the head
 // and there is reason to. If it returns nil, h's lease has started.
 func (h *hold) acquire(ctx context.Context, wait time.Duration, outer *hold) (err error) {
 	c, began := h.mutex.client, time.Now()
-	w := waiters.Get().(*waiter)
+	w := &waiter{wake: make(chan struct{}, 1)}
 	w.hold, w.outer, w.waits = h, outer, wait > 0
 	if err := w.join(); err != nil {
 		return err
@@ -177,7 +173,6 @@ func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
 	c := w.queue.client
 	c.mu.Lock()
 	w.queue.removeLocked(w, granted)
-	alone := !w.queue.known
 	undo := !granted && (w.leftover || w.call != nil)
 	if granted {
 		c.holds++
@@ -194,9 +189,6 @@ func (w *waiter) leave(ctx context.Context, began time.Time, granted bool) {
 	c.mu.Unlock()
 	if undo {
 		c.briefly(ctx, w.undo)
-	} else if alone {
-		*w = waiter{wake: w.wake}
-		waiters.Put(w)
 	}
 }
 

@@ -33,9 +33,9 @@ func (h *hold) Terms() *watchdog.Terms { return &h.mutex.terms }
 
 // Renew is part of [watchdog.Holder].
 func (h *hold) Renew(retry bool) {
-	lane := conn.Renewal
+	lane := conn.Priority
 	if retry {
-		lane = conn.Retry
+		lane = conn.Fresh
 	}
 	h.mutex.client.conn.Send(h.renewRequest(lane, h.mutex.terms.Length), h.renewed)
 }
@@ -100,7 +100,7 @@ func (h *hold) extend(ctx context.Context, d time.Duration) error {
 	if err := checkLease(d); err != nil {
 		return m.explain(err)
 	}
-	a, err := m.client.ask(ctx, func() *conn.Call { return h.renewRequest(conn.Grant, d) })
+	a, err := m.client.ask(ctx, func() *conn.Call { return h.renewRequest(conn.Confirmed, d) })
 	if err = h.verify(a.Value, err); err == nil {
 		h.lease.Confirm(a.sent, d)
 	}
@@ -137,7 +137,7 @@ func (h *hold) Check() {
 	watched := h.watched
 	c.mu.Unlock()
 	if watched {
-		c.conn.Send(conn.NewCommand(conn.Watch, name, "HEXISTS", name, h.field()), h.checked)
+		c.conn.Send(c.conn.NewCommand(conn.Tracked, name, "HEXISTS", name, h.field()), h.checked)
 	}
 }
 

@@ -75,9 +75,10 @@ func (h *hold) field() string {
 }
 
 // begin starts a request about h, with the keys that hold its lease.
-func (h *hold) begin(lane conn.Lane) *conn.Call {
+func (h *hold) begin(lane conn.Class) *conn.Call {
 	m := h.mutex
-	call := conn.NewCall(lane, m.kind.script, m.terms.Name)
+	call := m.client.conn.NewCall(lane, m.kind.script, m.terms.Name)
+	call.Shared(string(m.client.conn.Mode()))
 	if m.kind == readKind {
 		r := m.related("")
 		call.Key(r[2], r[3], r[4], ":", h.field(), ":rwlock_timeout:1")
@@ -96,7 +97,7 @@ func (h *hold) addKeys(call *conn.Call, prefixes ...string) {
 func (h *hold) finish(call *conn.Call, op string, n int64, extra ...string) *conn.Call {
 	var digits [20]byte
 	call.Arg(op)
-	call.Int(int64(call.Keys))
+	call.Int(int64(call.Keys()))
 	call.Arg(h.mutex.client.id, string(strconv.AppendUint(digits[:0], h.serial, 10)), h.mutex.kind.suffix)
 	call.Int(n)
 	call.Arg(extra...)
@@ -108,7 +109,7 @@ func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseco
 
 func (w *waiter) acquireRequest() *conn.Call {
 	h, m := w.hold, w.hold.mutex
-	call, op := h.begin(conn.Grant), "acquire"
+	call, op := h.begin(conn.Confirmed), "acquire"
 	h.addKeys(call, m.kind.keys...)
 	if m.fenced {
 		h.addKeys(call, tokenKey)
@@ -126,7 +127,7 @@ func (w *waiter) acquireRequest() *conn.Call {
 	return h.finish(call, op, millis(max(m.terms.Length, m.minHold)), extra)
 }
 
-func (h *hold) renewRequest(lane conn.Lane, lease time.Duration) *conn.Call {
+func (h *hold) renewRequest(lane conn.Class, lease time.Duration) *conn.Call {
 	steady := ""
 	if m := h.mutex; m.kind.holds == KindMutex && !m.terms.Fixed && m.minHold == 0 {
 		steady = "steady"
@@ -140,7 +141,7 @@ func (h *hold) releaseRequest(quiet bool) *conn.Call {
 	if h.lingers {
 		linger = max(0, h.mutex.minHold-h.lease.Age())
 	}
-	call := h.begin(conn.Work)
+	call := h.begin(conn.Plain)
 	h.addKeys(call, h.mutex.kind.keys...)
 	var channel related
 	if !quiet {

@@ -145,7 +145,7 @@ func (h *hold) storeCount(ctx context.Context) error {
 		if count == stored || count == 0 {
 			break
 		}
-		a, err := c.ask(ctx, func() *conn.Call { return h.finish(h.begin(conn.Work), "count", int64(count)) })
+		a, err := c.ask(ctx, func() *conn.Call { return h.finish(h.begin(conn.Plain), "count", int64(count)) })
 		if err = h.verify(a.Value, err); err != nil {
 			return h.outcome(err)
 		}

@@ -54,7 +54,8 @@ func (h *hold) release(again func(failures int) bool) error {
 			c.conn.Start(ctx, call)
 			return call
 		}
-		c.conn.Start(ctx, call, acquire)
+		c.conn.Start(ctx, call)
+		c.conn.Send(acquire, nil)
 		next.nudge()
 		acquire = nil
 		return call
@@ -86,7 +87,7 @@ func (h *hold) releaseLater() {
 func (h *hold) settle(keys []resp.Value) {
 	m, ctx := h.mutex, context.Background()
 	for tries := 0; len(keys) > 0 && tries < 3; tries++ {
-		call := h.begin(conn.Work)
+		call := h.begin(conn.Plain)
 		for _, key := range keys {
 			call.Key(key.Str)
 		}

@@ -88,7 +88,8 @@ func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
 // inspect runs an operation of lua/inspect.lua.
 func (m *Mutex) inspect(ctx context.Context, op, field, message, channel string) (answer, error) {
 	return m.client.ask(ctx, func() *conn.Call {
-		call := conn.NewCall(conn.Work, inspectScript, m.terms.Name)
+		call := m.client.conn.NewCall(conn.Plain, inspectScript, m.terms.Name)
+		call.Shared(string(m.client.conn.Mode()))
 		for _, arg := range []string{op, "1", field, message, channel} {
 			call.Arg(arg)
 		}
@@ -100,7 +101,7 @@ func (m *Mutex) inspect(ctx context.Context, op, field, message, channel string)
 func (m *Mutex) read(ctx context.Context, command, prefix string, args ...string) (answer, error) {
 	key := m.related(prefix).String()
 	return m.client.ask(ctx, func() *conn.Call {
-		return conn.NewCommand(conn.Work, key, append([]string{command, key}, args...)...)
+		return m.client.conn.NewCommand(conn.Plain, key, append([]string{command, key}, args...)...)
 	})
 }
 

@@ -22,9 +22,9 @@ func TestIdleConnectionIsPinged(t *testing.T) {
 		t.Fatal(err)
 	}
 	w.used = time.Now().Add(-idlePing)
-	l := &n.lanes[Renewal]
+	l := &n.pools[Priority]
 	l.mu.Lock()
-	l.parkLocked(w)
+	l.putLocked(w)
 	l.mu.Unlock()
 
 	c.resurvey()

@@ -1,7 +1,9 @@
 package conn
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,8 +15,8 @@ import (
 // does nothing else.
 const maxRun = 100
 
-// flight is one write of many calls, and their replies.
-type flight struct {
+// batch is one write of many calls, and their replies.
+type batch struct {
 	calls    []*Call
 	runs     [][]*Call // those that share a command; the first keeps its reply
 	out      []byte
@@ -22,59 +24,70 @@ type flight struct {
 	tracking bool // it starts with CLIENT TRACKING
 }
 
-// launch writes w's flight.
-func (l *lane) launch(w *wire) error {
-	c, f := l.node.client, &w.flight
-	f.out, f.replicas, f.tracking = f.out[:0], 0, false
-	if l.kind == Watch {
-		if id := l.node.subscriber.listen(); id != 0 {
-			f.out = resp.AppendCommand(f.out, "CLIENT", "TRACKING", "ON", "REDIRECT", strconv.FormatInt(id, 10))
-			f.tracking = true
+// send writes w's batch.
+func (p *pool) send(w *wire) error {
+	c, b := p.node.client, &w.batch
+	b.out, b.replicas, b.tracking = b.out[:0], 0, false
+	if p.class == Tracked {
+		if id := p.node.subscriber.listen(); id != 0 {
+			b.out = resp.AppendCommand(b.out, "CLIENT", "TRACKING", "ON", "REDIRECT", strconv.FormatInt(id, 10))
+			b.tracking = true
 		}
 	}
-	mixKeys, cluster := c.mixKeys.Load(), c.Mode() == Cluster
-	for rest := f.calls; len(rest) > 0; {
-		n := 1
-		for n < min(len(rest), maxRun) && rest[0].shares(rest[n], mixKeys) {
-			n++
-		}
-		f.out = appendRun(f.out, rest[:n], cluster)
-		f.runs, rest = append(f.runs, rest[:n]), rest[n:]
+	b.group(c.mixKeys.Load())
+	for _, run := range b.runs {
+		b.out = appendRun(b.out, run)
 	}
 
 	w.used = time.Now()
-	for _, call := range f.calls {
+	for _, call := range b.calls {
 		call.Sent = w.used
-		f.replicas = max(f.replicas, call.replicas)
+		b.replicas = max(b.replicas, call.replicas)
 	}
-	if f.replicas > 0 {
+	if b.replicas > 0 {
 		// WAIT covers the writes of its own connection. It gives up early, so
 		// that a slow replica is not taken for a dead primary.
 		limit := max(1, (c.config.Timeout / 6).Milliseconds())
-		f.out = resp.AppendCommand(f.out, "WAIT", strconv.Itoa(f.replicas), strconv.FormatInt(limit, 10))
+		b.out = resp.AppendCommand(b.out, "WAIT", strconv.Itoa(b.replicas), strconv.FormatInt(limit, 10))
 	}
-	return w.write(w.used.Add(c.config.Timeout), f.out)
+	return w.write(w.used.Add(c.config.Timeout), b.out)
+}
+
+// group sorts the calls into runs.
+func (b *batch) group(mixKeys bool) {
+	for _, call := range b.calls {
+		// Only the latest runs are tried, which keeps unlike calls linear.
+		i, oldest := len(b.runs)-1, max(0, len(b.runs)-8)
+		for i >= oldest && (len(b.runs[i]) == maxRun || !b.runs[i][0].shares(call, mixKeys)) {
+			i--
+		}
+		if i < oldest {
+			i = len(b.runs)
+			b.runs = slices.Grow(b.runs, 1)[:i+1] // with the room that it had in earlier batches
+		}
+		b.runs[i] = append(b.runs[i], call)
+	}
 }
 
 // shares reports whether next can join the script run that c begins.
 func (c *Call) shares(next *Call, mixKeys bool) bool {
-	return c.script != nil && c.script == next.script && !c.alone && !next.alone &&
-		c.asking == next.asking && (mixKeys || c.key == next.key)
+	return c.script != nil && c.script == next.script && !c.alone && !next.alone && c.asking == next.asking &&
+		(mixKeys || c.key == next.key) && bytes.Equal(c.shared.bytes, next.shared.bytes)
 }
 
-func appendRun(out []byte, calls []*Call, cluster bool) []byte {
+func appendRun(out []byte, calls []*Call) []byte {
 	first := calls[0]
 	if first.asking {
 		out = resp.AppendCommand(out, "ASKING")
 	}
 	if first.script == nil {
-		return append(resp.AppendArray(out, first.nargs), first.args...)
+		return append(resp.AppendArray(out, first.args.count), first.args.bytes...)
 	}
-	keys, args := 0, 0
+	keys, args := 0, first.shared.count
 	for _, c := range calls {
-		keys, args = keys+c.Keys, args+c.nargs
+		keys, args = keys+c.keys.count, args+c.args.count
 	}
-	out = resp.AppendArray(out, 4+keys+args)
+	out = resp.AppendArray(out, 3+keys+args)
 	if first.bySource {
 		out = resp.AppendBulk(resp.AppendBulk(out, "EVAL"), first.script.source)
 	} else {
@@ -82,69 +95,80 @@ func appendRun(out []byte, calls []*Call, cluster bool) []byte {
 	}
 	out = resp.AppendBulkInt(out, int64(keys))
 	for _, c := range calls {
-		out = append(out, c.keys...)
+		out = append(out, c.keys.bytes...)
 	}
-	if cluster {
-		out = resp.AppendBulk(out, "cluster")
-	} else {
-		out = resp.AppendBulk(out, "single")
-	}
+	out = append(out, first.shared.bytes...)
 	for _, c := range calls {
-		out = append(out, c.args...)
+		out = append(out, c.args.bytes...)
 	}
 	return out
 }
 
-// land reads the replies to w's flight, unless writing it failed with err, and
+// receive reads the replies to w's batch, unless writing it failed with err, and
 // ends its calls. It returns w, or nil if w is of no more use.
-func (l *lane) land(w *wire, err error) *wire {
-	f := &w.flight
+func (p *pool) receive(w *wire, err error) *wire {
+	b := &w.batch
 	defer func() {
-		clear(f.calls)
-		clear(f.runs)
-		f.calls, f.runs = f.calls[:0], f.runs[:0]
+		clear(b.calls)
+		for i, run := range b.runs {
+			clear(run)
+			b.runs[i] = run[:0]
+		}
+		b.calls, b.runs = b.calls[:0], b.runs[:0]
 	}()
 	var acks resp.Value
 	if err == nil {
-		acks, err = f.read(w.in)
+		acks, err = b.read(w.in)
 	}
 	if err != nil {
 		w.close()
-		l.node.broke(w)
-		l.abort(f.calls, err)
+		p.node.broke(w)
+		p.abort(b.calls, err)
 		return nil
 	}
-	unconfirmed := l.node.client.confirm(f.replicas, acks)
-	for _, r := range f.runs {
-		l.deliver(w, r, unconfirmed)
+	if p.node.silentSince.Load() != nil {
+		p.node.silentSince.Store(nil)
+	}
+	unconfirmed := p.node.client.confirm(b.replicas, acks)
+	for _, r := range b.runs {
+		p.deliver(w, r, unconfirmed)
 	}
 	return w
 }
 
 // read takes in every reply before any is believed, and returns WAIT's.
-func (f *flight) read(in *resp.Reader) (acks resp.Value, err error) {
+func (b *batch) read(in *resp.Reader) (acks resp.Value, err error) {
 	next := func(wanted bool) (v resp.Value) {
 		if wanted && err == nil {
 			v, err = in.Read()
 		}
 		return v
 	}
-	next(f.tracking) // if that is denied, changes go unreported
-	for _, run := range f.runs {
+	if next(b.tracking).Kind == resp.Simple { // if that is denied, changes go unreported
+		for _, call := range b.calls {
+			call.Tracking = true
+		}
+	}
+	for _, run := range b.runs {
 		first := run[0]
 		next(first.asking)
 		first.Reply = next(true)
 		if turnedAway(first.Reply) {
 			err = first.Reply.Err()
-		} else if err == nil && first.script != nil && first.Reply.Kind != resp.Failure && len(first.Reply.Elems) != len(run) {
+		} else if err == nil && first.script != nil && !fits(first.Reply, run) {
 			err = fmt.Errorf("%w: the reply does not fit the request", resp.ErrProtocol)
 		}
 	}
-	acks = next(f.replicas > 0)
+	acks = next(b.replicas > 0)
 	if err == nil && in.Buffered() {
 		err = fmt.Errorf("%w: a reply that nobody asked for", resp.ErrProtocol)
 	}
 	return acks, err
+}
+
+// fits reports whether reply is one that a [Script] may give to run.
+func fits(reply resp.Value, run []*Call) bool {
+	return reply.Kind == resp.Failure || reply.Kind == resp.Integer || len(reply.Elems) == len(run)
 }
 
 // confirm judges the reply to a WAIT for so many replicas.
@@ -171,9 +195,9 @@ func denied(err error) bool {
 }
 
 // deliver ends the calls of one run, or queues them again if it did not run.
-func (l *lane) deliver(w *wire, run []*Call, unconfirmed error) {
+func (p *pool) deliver(w *wire, run []*Call, unconfirmed error) {
 	whole := run[0].Reply
-	if err := whole.Err(); err != nil && l.resend(run, err) {
+	if err := whole.Err(); err != nil && p.resend(run, err) {
 		return
 	}
 	for i, call := range run {
@@ -186,9 +210,9 @@ func (l *lane) deliver(w *wire, run []*Call, unconfirmed error) {
 		case code == "READONLY" || code == "NOAUTH":
 			// The server was demoted, or the login ran out. A new connection
 			// may reach the new primary, or log in with a new token.
-			l.node.broke(w)
+			p.node.broke(w)
 		case err == nil && call.key != "":
-			l.node.well.Store(true)
+			p.node.well.Store(true)
 			if call.replicas > 0 {
 				err = unconfirmed
 			}
@@ -198,15 +222,15 @@ func (l *lane) deliver(w *wire, run []*Call, unconfirmed error) {
 }
 
 // resend reports whether it has queued again the calls of a refused run.
-func (l *lane) resend(calls []*Call, err error) bool {
-	c := l.node.client
+func (p *pool) resend(calls []*Call, err error) bool {
+	c := p.node.client
 	switch code := Code(err); {
 	case code == "NOSCRIPT" && !calls[0].bySource:
 		for _, call := range calls {
 			call.bySource = true
 		}
 	case code == "MOVED" || code == "ASK":
-		if l = c.redirect(l.node, calls, err); l == nil {
+		if p = c.redirect(p.node, calls, err); p == nil {
 			return false
 		}
 	case len(calls) > 1 && (!Transient(err) || code == "TRYAGAIN"):
@@ -221,6 +245,6 @@ func (l *lane) resend(calls []*Call, err error) bool {
 	default:
 		return false
 	}
-	l.push(calls...)
+	p.push(calls...)
 	return true
 }

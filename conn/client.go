@@ -11,7 +11,6 @@
 package conn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +54,8 @@ type Config struct {
 	// Changed hears that a key read on the Tracked pool may have changed since.
 	// The empty key stands for all of them. It must not block.
 	Changed func(key string)
+
+	dialTimeout time.Duration // bounds a dial and its login; see apply
 }
 
 // Client is a pool of connections to one deployment.
@@ -84,16 +85,9 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if target.TLS && config.TLS == nil {
-		config.TLS = &TLSConfig{}
+	if err := config.apply(&target); err != nil {
+		return nil, err
 	}
-	switch {
-	case config.TLS != nil && !haveTLS:
-		return nil, errors.New("TLS was asked for, but this program was built with the tag holdfast_notls")
-	case config.Timeout < 0:
-		return nil, errors.New("the timeout is negative")
-	}
-	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
 	if config.Dialer == nil {
 		config.Dialer = new(net.Dialer).DialContext // has TCP keepalive on
 	}

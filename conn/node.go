@@ -95,7 +95,7 @@ type wire struct {
 // dial opens a connection and logs in, within one timeout.
 func (n *node) dial() (*wire, error) {
 	config := &n.client.config
-	ctx, cancel := context.WithTimeout(n.ctx, config.Timeout)
+	ctx, cancel := context.WithTimeout(n.ctx, config.dialTimeout)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (n *node) dial() (*wire, error) {
 	}
 	conn := socket
 	if config.TLS != nil {
-		conn = secure(socket, config.TLS, n.tlsName())
+		conn = n.client.target.secure(socket, config.TLS, n.addr)
 	}
 	w := &wire{conn: conn, in: resp.NewReader(conn), era: era}
 	w.unwatch = context.AfterFunc(n.ctx, func() { _ = socket.Close() })
@@ -119,28 +119,14 @@ func (n *node) dial() (*wire, error) {
 	return w, nil
 }
 
-// tlsName is the name that n's certificate must have. Clusters and sentinels
-// name nodes by IP address, which certificates seldom list, so a node that the
-// URL does not name goes by the URL's first host.
-func (n *node) tlsName() string {
-	host, _, _ := net.SplitHostPort(n.addr)
-	seed, _, _ := net.SplitHostPort(n.client.target.Addrs[0])
-	if net.ParseIP(host) != nil && net.ParseIP(seed) == nil {
-		return seed
-	}
-	return host
-}
-
-func (n *node) login(ctx context.Context, w *wire) (err error) {
-	t, config := &n.client.target, &n.client.config
-	user, password, credentials := t.User, t.Password, config.Credentials
+func (n *node) login(ctx context.Context, w *wire) error {
+	t, credentials := &n.client.target, n.client.config.Credentials
 	if n.sentinel {
-		user, password, credentials = t.SentinelUser, t.SentinelPassword, config.SentinelCredentials
+		credentials = n.client.config.SentinelCredentials
 	}
-	if credentials != nil {
-		if user, password, err = credentials(ctx); err != nil {
-			return fmt.Errorf("credentials: %w", err)
-		}
+	user, password, err := credentials(ctx)
+	if err != nil {
+		return fmt.Errorf("credentials: %w", err)
 	}
 	deadline, _ := ctx.Deadline()
 	if user != "" || password != "" {
@@ -158,6 +144,12 @@ func (n *node) login(ctx context.Context, w *wire) (err error) {
 		if reply.Err() != nil {
 			// A server that does not know AUTH quotes its arguments.
 			return resp.Error(Code(reply.Err()) + " login refused: the user or password is wrong, or the server takes none")
+		}
+	}
+	if t.ClientName != "" {
+		// The name is only a label, and some services refuse CLIENT.
+		if _, err := w.exchange(deadline, "CLIENT", "SETNAME", t.ClientName); err != nil {
+			return err
 		}
 	}
 	if t.DB == 0 || n.sentinel {

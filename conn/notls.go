@@ -2,13 +2,18 @@
 
 package conn
 
-import "net"
+import (
+	"errors"
+	"net"
+)
 
 // TLSConfig stands in for tls.Config, which this build leaves out.
 type TLSConfig struct{}
 
-const haveTLS = false
+func (*Target) tlsConfig(*TLSConfig) (*TLSConfig, error) {
+	return nil, errors.New("TLS was asked for, but this program was built with the tag holdfast_notls")
+}
 
-func secure(net.Conn, *TLSConfig, string) net.Conn {
+func (*Target) secure(net.Conn, *TLSConfig, string, ...string) net.Conn {
 	panic("conn: Dial refuses TLS in this build")
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Target is what a URL says: where the servers are and how to log in.
@@ -19,6 +20,11 @@ type Target struct {
 	User     string
 	Password string
 	DB       int
+
+	OneWordLogin bool // the URL has word@host, and Password is that word
+
+	ClientName           string
+	Timeout, DialTimeout time.Duration // 0 if the URL has none
 
 	Master           string // the name that the sentinels know the primary by
 	SentinelUser     string

@@ -16,10 +16,10 @@ import (
 // A client whose clock is wrong can do no harm if it never tells the time.
 func TestNoClientTimeIsSent(t *testing.T) {
 	t.Parallel()
-	servers(t, 3).check(t, []clause{{"kind", func(s *scene, k kind) {
-		p := s.proxied()
+	check(t, harness.Servers(t, 3), []clause{{"kind", func(s *harness.Scene, k kind) {
+		p := s.Proxied()
 		var renewals []*proxy.Rule
-		for _, link := range p.proxies {
+		for _, link := range p.Proxies {
 			renewals = append(renewals, link.On(proxy.Request(proxy.Word("renew")), proxy.Pass))
 			link.On(proxy.Request(""), func(pk *proxy.Packet) {
 				if number := timestampIn(string(pk.Data)); number != "" {
@@ -27,14 +27,14 @@ func TestNoClientTimeIsSent(t *testing.T) {
 				}
 			})
 		}
-		m := k.own(p, s.name, lock.Lease(lease), lock.MinHold(lease/10))
-		first := s.take(k.rival(s.party(), s.name))
-		waiter := s.wait(m)
-		s.unlock(first)
+		m := k.own(p, s.Key, lock.Lease(lease), lock.MinHold(lease/10))
+		first := s.Take(k.rival(s.Party(), s.Key))
+		waiter := s.Wait(m)
+		s.Unlock(first)
 		h := waiter.Held(s)
 		redistest.Eventually(s, "a renewal", func() bool { return slices.ContainsFunc(renewals, (*proxy.Rule).Fired) })
-		s.status(m)
-		s.unlock(h)
+		s.Status(m)
+		s.Unlock(h)
 	}}})
 }
 
@@ -59,23 +59,23 @@ func TestDeadlinesFollowTheServersClock(t *testing.T) {
 		mini, now := redistest.StartMini(t), time.Now().Add(skew).Truncate(time.Second)
 		mini.Redis.SetTime(now)
 		after := func(d time.Duration) string { return strconv.FormatInt(now.Add(d).UnixMilli(), 10) }
-		var site site
-		site.add(mini.Endpoint)
+		var site harness.Site
+		site.Add(mini.Endpoint)
 
-		site.run(t, "permit "+skew.String(), func(s *scene) {
-			h := s.take(semaphore(s.party(), s.name))
-			equal(s, "the permit", "1 "+after(30*time.Second), mini.Hash(s, s.name)[h.ID()])
-			harness.WantBusy(s, semaphore(s.party(), s.name))
-			s.unlock(h)
+		site.Run(t, "permit "+skew.String(), func(s *harness.Scene) {
+			h := s.Take(semaphore(s.Party(), s.Key))
+			harness.Equal(s, "the permit", "1 "+after(30*time.Second), mini.Hash(s, s.Key)[h.ID()])
+			harness.WantBusy(s, semaphore(s.Party(), s.Key))
+			s.Unlock(h)
 		})
-		site.run(t, "place "+skew.String(), func(s *scene) {
-			h := s.take(fair(s.party(), s.name))
-			first, second := s.enqueue(s.party()), s.enqueue(s.party())
-			for _, id := range s.queue() {
-				equal(s, "the waiter's deadline", after(waiterTimeout), mini.Must(s, "ZSCORE", s.deadlinesKey(), id).Str)
+		site.Run(t, "place "+skew.String(), func(s *harness.Scene) {
+			h := s.Take(fair(s.Party(), s.Key))
+			first, second := enqueue(s, s.Party()), enqueue(s, s.Party())
+			for _, id := range queueOf(s) {
+				harness.Equal(s, "the waiter's deadline", after(waiterTimeout), mini.Must(s, "ZSCORE", deadlinesKey(s), id).Str)
 			}
-			s.unlock(h)
-			s.wantOrder(first, second)
+			s.Unlock(h)
+			wantOrder(s, first, second)
 		})
 	}
 }

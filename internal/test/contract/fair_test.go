@@ -12,52 +12,52 @@ import (
 	"github.com/holdfast/holdfast/lock"
 )
 
-func (s *scene) queueKey() string     { return "redisson_lock_queue:{" + s.name + "}" }
-func (s *scene) deadlinesKey() string { return "redisson_lock_timeout:{" + s.name + "}" }
+func queueKey(s *harness.Scene) string     { return "redisson_lock_queue:{" + s.Key + "}" }
+func deadlinesKey(s *harness.Scene) string { return "redisson_lock_timeout:{" + s.Key + "}" }
 
-func (s *scene) queue() []string { return s.redis().Strings(s, "LRANGE", s.queueKey(), "0", "-1") }
+func queueOf(s *harness.Scene) []string { return s.Redis.Strings(s, "LRANGE", queueKey(s), "0", "-1") }
 
 // enqueue starts a fair waiter and returns once it has its place.
-func (s *scene) enqueue(p *party, opts ...lock.Option) attempt {
+func enqueue(s *harness.Scene, p *harness.Party, opts ...lock.Option) *harness.Waiter {
 	s.Helper()
-	before := len(s.queue())
-	a := s.start(fair(p, s.name, opts...))
-	redistest.Eventually(s, "the waiter to queue", func() bool { return len(s.queue()) > before })
+	before := len(queueOf(s))
+	a := s.Start(fair(p, s.Key, opts...))
+	redistest.Eventually(s, "the waiter to queue", func() bool { return len(queueOf(s)) > before })
 	return a
 }
 
 // wantOrder lets the waiters through one by one. One that came early would hold
 // up the one whose turn it is.
-func (s *scene) wantOrder(waiters ...attempt) {
+func wantOrder(s *harness.Scene, waiters ...*harness.Waiter) {
 	s.Helper()
 	for _, a := range waiters {
-		s.unlock(a.Held(s))
+		s.Unlock(a.Held(s))
 	}
 }
 
 func TestFairOrder(t *testing.T) {
-	s := alone(t, 1)
-	parties := []*party{s.party(), s.party(), s.party()}
-	m := fair(parties[0], s.name)
-	h := s.take(m)
-	var waiters []attempt
+	s := harness.Alone(t, 1)
+	parties := []*harness.Party{s.Party(), s.Party(), s.Party()}
+	m := fair(parties[0], s.Key)
+	h := s.Take(m)
+	var waiters []*harness.Waiter
 	for _, i := range []int{1, 0, 0, 2, 1, 1, 0, 2} {
-		waiters = append(waiters, s.enqueue(parties[i]))
+		waiters = append(waiters, enqueue(s, parties[i]))
 	}
-	equal(s, "the queue in Status", s.queue(), s.status(m).Queue)
-	s.unlock(h)
-	s.wantOrder(waiters...)
-	s.wantNothingLeft()
+	harness.Equal(s, "the queue in Status", queueOf(s), s.Status(m).Queue)
+	s.Unlock(h)
+	wantOrder(s, waiters...)
+	s.WantNothingLeft()
 }
 
 func TestFairOrderWhenLeasesLapse(t *testing.T) {
-	s := alone(t, 1)
-	h := s.take(fair(s.party(), s.name))
-	var waiters []attempt
+	s := harness.Alone(t, 1)
+	h := s.Take(fair(s.Party(), s.Key))
+	var waiters []*harness.Waiter
 	for range 3 {
-		waiters = append(waiters, s.enqueue(s.party(), lock.FixedLease(lease/2)))
+		waiters = append(waiters, enqueue(s, s.Party(), lock.FixedLease(lease/2)))
 	}
-	s.unlock(h)
+	s.Unlock(h)
 	for i, a := range waiters {
 		a.Held(s)
 		if i > 0 && a.GrantedAt(s).Before(waiters[i-1].GrantedAt(s)) {
@@ -67,99 +67,101 @@ func TestFairOrderWhenLeasesLapse(t *testing.T) {
 }
 
 func TestFairNewcomerCannotJumpTheQueue(t *testing.T) {
-	s := alone(t, 1)
-	slow, m := s.proxied(), fair(s.party(), s.name)
-	h := s.take(m)
-	head := s.enqueue(slow)
-	slow.proxies[0].Blackhole()
-	s.unlock(h)
+	s := harness.Alone(t, 1)
+	slow, m := s.Proxied(), fair(s.Party(), s.Key)
+	h := s.Take(m)
+	head := enqueue(s, slow)
+	slow.Proxies[0].Blackhole()
+	s.Unlock(h)
 	harness.WantBusy(s, m)
-	equal(s, "waiters after a refused TryLock", 1, len(s.queue()))
-	slow.heal(s)
-	s.wantOrder(head)
-	s.wantNothingLeft()
+	harness.Equal(s, "waiters after a refused TryLock", 1, len(queueOf(s)))
+	slow.Heal()
+	wantOrder(s, head)
+	s.WantNothingLeft()
 }
 
 func TestFairWaitersGiveUp(t *testing.T) {
-	s := alone(t, 1)
-	h := s.take(fair(s.party(), s.name))
-	var waiters []attempt
+	s := harness.Alone(t, 1)
+	h := s.Take(fair(s.Party(), s.Key))
+	var waiters []*harness.Waiter
 	for range 4 {
-		waiters = append(waiters, s.enqueue(s.party()))
+		waiters = append(waiters, enqueue(s, s.Party()))
 	}
-	ids := s.queue()
-	waiters[2].abandon(s)
-	waiters[0].abandon(s)
-	redistest.Eventually(s, "the two to leave", func() bool { return len(s.queue()) <= 2 })
-	equal(s, "the queue", []string{ids[1], ids[3]}, s.queue())
-	s.unlock(h)
-	s.wantOrder(waiters[1], waiters[3])
-	s.wantNothingLeft()
+	ids := queueOf(s)
+	waiters[2].Abandon(s)
+	waiters[0].Abandon(s)
+	redistest.Eventually(s, "the two to leave", func() bool { return len(queueOf(s)) <= 2 })
+	harness.Equal(s, "the queue", []string{ids[1], ids[3]}, queueOf(s))
+	s.Unlock(h)
+	wantOrder(s, waiters[1], waiters[3])
+	s.WantNothingLeft()
 }
 
 func TestFairWaiterLeavesWhenItsReplyIsLate(t *testing.T) {
-	s := alone(t, 1)
-	h, p := s.take(fair(s.party(), s.name)), s.proxied()
-	p.once(replyTo("acquire"), proxy.Hold)
-	s.enqueue(p).abandon(s)
-	p.heal(s)
-	s.unlock(h)
-	s.wantNothingLeft()
+	s := harness.Alone(t, 1)
+	h, p := s.Take(fair(s.Party(), s.Key)), s.Proxied()
+	late := p.Once(replyTo("acquire"), proxy.Hold)
+	waiter := enqueue(s, p)
+	s.Await(late)
+	waiter.Abandon(s)
+	p.Heal()
+	s.Unlock(h)
+	s.WantNothingLeft()
 }
 
 func TestFairDeadWaitersGoTogether(t *testing.T) {
-	s := alone(t, 1)
-	h, doomed := s.take(fair(s.party(), s.name)), s.proxied()
+	s := harness.Alone(t, 1)
+	h, doomed := s.Take(fair(s.Party(), s.Key)), s.Proxied()
 	for range 50 {
-		s.enqueue(doomed)
+		enqueue(s, doomed)
 	}
-	doomed.die()
+	doomed.Die()
 	died := time.Now()
-	s.unlock(h)
-	s.unlock(s.start(fair(s.party(), s.name)).Held(s))
+	s.Unlock(h)
+	s.Unlock(s.Start(fair(s.Party(), s.Key)).Held(s))
 	harness.WantWithin(s, "the newcomer's wait", time.Since(died), 0, waiterTimeout+slack)
-	s.wantNothingLeft()
+	s.WantNothingLeft()
 }
 
 func TestFairQueueOfTheDeadExpires(t *testing.T) {
-	skipIfShort(t)
-	s := alone(t, 1)
-	h, doomed := s.take(fair(s.party(), s.name)), s.proxied()
-	s.enqueue(doomed)
-	doomed.die()
-	s.unlock(h)
-	redistest.Eventually(s, "the queue to go with no one's help", func() bool { return len(s.keys()) == 0 })
+	harness.Slow(t)
+	s := harness.Alone(t, 1)
+	h, doomed := s.Take(fair(s.Party(), s.Key)), s.Proxied()
+	enqueue(s, doomed)
+	doomed.Die()
+	s.Unlock(h)
+	redistest.Eventually(s, "the queue to go with no one's help", func() bool { return len(s.Keys()) == 0 })
 }
 
 func TestFairLiveWaitersKeepTheirPlaces(t *testing.T) {
-	skipIfShort(t)
-	s := alone(t, 1)
-	h, p := s.take(fair(s.party(), s.name)), s.party()
-	waiters := []attempt{s.enqueue(p), s.enqueue(s.party()), s.enqueue(p)}
-	ids := s.queue()
+	harness.Slow(t)
+	s := harness.Alone(t, 1)
+	h, p := s.Take(fair(s.Party(), s.Key)), s.Party()
+	waiters := []*harness.Waiter{enqueue(s, p), enqueue(s, s.Party()), enqueue(s, p)}
+	ids := queueOf(s)
 	time.Sleep(waiterTimeout + time.Second)
-	waiters = append(waiters, s.enqueue(s.party()))
-	equal(s, "the first places", ids, s.queue()[:len(ids)])
-	for _, id := range s.queue() {
-		deadline := s.redis().Must(s, "ZSCORE", s.deadlinesKey(), id).Str
-		harness.WantWithin(s, "time to a deadline", s.until(deadline), 0, waiterTimeout)
+	waiters = append(waiters, enqueue(s, s.Party()))
+	harness.Equal(s, "the first places", ids, queueOf(s)[:len(ids)])
+	for _, id := range queueOf(s) {
+		deadline := s.Redis.Must(s, "ZSCORE", deadlinesKey(s), id).Str
+		harness.WantWithin(s, "time to a deadline", until(s, deadline), 0, waiterTimeout)
 	}
-	s.unlock(h)
-	s.wantOrder(waiters...)
-	s.wantNothingLeft()
+	s.Unlock(h)
+	wantOrder(s, waiters...)
+	s.WantNothingLeft()
 }
 
 func TestFairServesALongQueue(t *testing.T) {
-	skipIfShort(t)
-	s := servers(t, 1).scene(t) // not parallel: it keeps the processor busy
+	harness.Slow(t)
+	s := harness.Servers(t, 1).Scene(t) // not parallel: it keeps the processor busy
 	const contenders = 500
-	parties := []*party{s.party(), s.party(), s.party(), s.party()}
-	h := s.take(fair(parties[0], s.name))
+	parties := []*harness.Party{s.Party(), s.Party(), s.Party(), s.Party()}
+	h := s.Take(fair(parties[0], s.Key))
 	served := make(chan string, contenders)
 	var workers sync.WaitGroup
 	for i := range contenders {
 		workers.Go(func() {
-			h, err := fair(parties[i%len(parties)], s.name).Lock(t.Context())
+			h, err := fair(parties[i%len(parties)], s.Key).Lock(t.Context())
 			if err == nil {
 				served <- h.ID()
 				err = h.Unlock()
@@ -170,12 +172,12 @@ func TestFairServesALongQueue(t *testing.T) {
 		})
 	}
 	t.Cleanup(workers.Wait)
-	redistest.Eventually(s, "everyone to queue", func() bool { return len(s.queue()) == contenders })
-	queue := s.queue()
-	s.unlock(h)
+	redistest.Eventually(s, "everyone to queue", func() bool { return len(queueOf(s)) == contenders })
+	queue := queueOf(s)
+	s.Unlock(h)
 	for _, id := range queue {
-		equal(s, "the next holder", id, redistest.Receive(s, "a turn", served))
+		harness.Equal(s, "the next holder", id, redistest.Receive(s, "a turn", served))
 	}
 	workers.Wait()
-	s.wantNothingLeft()
+	s.WantNothingLeft()
 }

@@ -3,40 +3,41 @@ package contract
 import (
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 
 // maker makes a party's handle on a name.
-type maker func(p *party, name string, opts ...lock.Option) *lock.Mutex
+type maker func(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex
 
-func mutex(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func mutex(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	return p.Mutex(name, opts...)
 }
 
-func fair(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func fair(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	return p.Mutex(name, append(opts, lock.Fair())...)
 }
 
-func reader(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func reader(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	return p.RWMutex(name, opts...).Reader()
 }
 
-func writer(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func writer(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	return p.RWMutex(name, opts...).Writer()
 }
 
-func semaphore(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func semaphore(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	return p.Semaphore(name, 1, opts...)
 }
 
-func all(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func all(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	return lock.All(mutex(p, name+"a", opts...), writer(p, name+"b", opts...), semaphore(p, name+"c", opts...))
 }
 
-func quorum(p *party, name string, opts ...lock.Option) *lock.Mutex {
+func quorum(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 	var members []*lock.Mutex
-	for _, c := range p.clients {
+	for _, c := range p.Clients {
 		members = append(members, c.Mutex(name, opts...))
 	}
 	return lock.Quorum(members...)
@@ -64,14 +65,14 @@ var kinds = []kind{
 // clause is one promise that every kind makes.
 type clause struct {
 	label string
-	test  func(*scene, kind)
+	test  func(*harness.Scene, kind)
 }
 
-func (s site) check(t *testing.T, clauses []clause) {
+func check(t *testing.T, site harness.Site, clauses []clause) {
 	for _, c := range clauses {
 		for _, k := range kinds {
-			s.run(t, c.label+"/"+k.label, func(s *scene) {
-				s.polls = k.label == "quorum"
+			site.Run(t, c.label+"/"+k.label, func(s *harness.Scene) {
+				s.Polls = k.label == "quorum"
 				c.test(s, k)
 			})
 		}
@@ -80,41 +81,41 @@ func (s site) check(t *testing.T, clauses []clause) {
 
 func TestContract(t *testing.T) {
 	t.Parallel()
-	s := servers(t, 3)
-	s.check(t, basics)
-	s.check(t, faults)
+	s := harness.Servers(t, 3)
+	check(t, s, basics)
+	check(t, s, faults)
 	if !testing.Short() {
-		s.check(t, options)
+		check(t, s, options)
 	}
 }
 
 // On the sites below a quorum has two members, so it needs both.
 
 func TestContractOnMiniredis(t *testing.T) {
-	skipIfShort(t)
+	harness.Slow(t)
 	t.Parallel()
-	var s site
-	s.add(redistest.StartMini(t).Endpoint)
-	s.add(redistest.StartMini(t).Endpoint)
-	s.check(t, basics)
+	var s harness.Site
+	s.Add(redistest.StartMini(t).Endpoint)
+	s.Add(redistest.StartMini(t).Endpoint)
+	check(t, s, basics)
 }
 
 func TestContractOnSentinel(t *testing.T) {
-	skipIfShort(t)
+	harness.Slow(t)
 	t.Parallel()
 	sentinel := redistest.SentinelConfig{DownAfter: redistest.Patience}.Start(t)
-	s := site{urls: []string{sentinel.URL()}, primaries: []redistest.Endpoint{sentinel.Nodes[0].Endpoint}}
-	s.add(redistest.Start(t).Endpoint)
-	s.check(t, basics)
+	s := harness.Site{URLs: []string{sentinel.URL()}, Primaries: []redistest.Endpoint{sentinel.Nodes[0].Endpoint}}
+	s.Add(redistest.Start(t).Endpoint)
+	check(t, s, basics)
 }
 
 func TestContractOnCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.ClusterConfig{Replicas: 1, NodeTimeout: redistest.Patience}.Start(t)
-	s := site{urls: []string{cluster.URL()}}
+	s := harness.Site{URLs: []string{cluster.URL()}}
 	for _, node := range cluster.Primaries() {
-		s.primaries = append(s.primaries, node.Endpoint)
+		s.Primaries = append(s.Primaries, node.Endpoint)
 	}
-	s.add(redistest.Start(t).Endpoint)
-	s.check(t, basics)
+	s.Add(redistest.Start(t).Endpoint)
+	check(t, s, basics)
 }

@@ -13,86 +13,86 @@ import (
 	"github.com/holdfast/holdfast/lock"
 )
 
-func (s *scene) writerKey() string { return "holdfast_rwlock_writer:{" + s.name + "}" }
+func writerKey(s *harness.Scene) string { return "holdfast_rwlock_writer:{" + s.Key + "}" }
 
 func TestReadersShare(t *testing.T) {
-	s := alone(t, 1)
-	p, w := s.party(), writer(s.party(), s.name)
+	s := harness.Alone(t, 1)
+	p, w := s.Party(), writer(s.Party(), s.Key)
 	short := lock.Lease(lease)
 	holds := []*lock.Held{
-		s.take(reader(p, s.name, short)), s.take(reader(p, s.name, short)), s.take(reader(s.party(), s.name, short)),
+		s.Take(reader(p, s.Key, short)), s.Take(reader(p, s.Key, short)), s.Take(reader(s.Party(), s.Key, short)),
 	}
 	time.Sleep(lease + lease/2)
 	for i, h := range holds {
-		equal(s, "readers", len(holds)-i, len(s.status(w).Holders))
+		harness.Equal(s, "readers", len(holds)-i, len(s.Status(w).Holders))
 		harness.WantBusy(s, w)
-		s.unlock(h)
+		s.Unlock(h)
 	}
-	s.unlock(s.take(w))
-	s.wantNothingLeft()
+	s.Unlock(s.Take(w))
+	s.WantNothingLeft()
 }
 
 func TestWritersExcludeEachOther(t *testing.T) {
-	excludes(alone(t, 1), kind{own: writer, rival: writer})
+	excludes(harness.Alone(t, 1), kind{own: writer, rival: writer})
 }
 
 func TestWriterReads(t *testing.T) {
-	s := alone(t, 1)
-	rw, other := s.party().RWMutex(s.name), s.party().RWMutex(s.name)
+	s := harness.Alone(t, 1)
+	rw, other := s.Party().RWMutex(s.Key), s.Party().RWMutex(s.Key)
 	owner := lock.WithOwner(t.Context())
 	writing := harness.Take(owner, s, rw.Writer())
 	reading := harness.Take(owner, s, rw.Reader())
-	equal(s, "holders", 2, len(s.status(rw.Reader()).Holders))
+	harness.Equal(s, "holders", 2, len(s.Status(rw.Reader()).Holders))
 	harness.WantBusy(s, other.Reader())
-	s.unlock(reading)
+	s.Unlock(reading)
 	harness.WantBusy(s, other.Reader())
-	harness.WantWithin(s, "the writer's TTL", s.redis().TTL(s, s.name), 20*time.Second, 30*time.Second)
-	s.unlock(writing)
-	s.wantNothingLeft()
+	harness.WantWithin(s, "the writer's TTL", s.Redis.TTL(s, s.Key), 20*time.Second, 30*time.Second)
+	s.Unlock(writing)
+	s.WantNothingLeft()
 }
 
 func TestDowngrade(t *testing.T) {
-	s := alone(t, 1)
-	rw, other := s.party().RWMutex(s.name, lock.Lease(lease)), s.party().RWMutex(s.name)
+	s := harness.Alone(t, 1)
+	rw, other := s.Party().RWMutex(s.Key, lock.Lease(lease)), s.Party().RWMutex(s.Key)
 	owner := lock.WithOwner(t.Context())
 	writing, reading := harness.Take(owner, s, rw.Writer()), harness.Take(owner, s, rw.Reader())
-	waiter := s.wait(other.Reader())
+	waiter := s.Wait(other.Reader())
 	time.Sleep(lease + lease/4)
-	s.unlock(s.handOver(writing, waiter))
+	s.Unlock(s.HandOver(writing, waiter))
 
 	time.Sleep(lease + lease/4)
-	equal(s, "the kind", lock.KindRead, s.status(other.Writer()).Kind)
+	harness.Equal(s, "the kind", lock.KindRead, s.Status(other.Writer()).Kind)
 	harness.WantBusy(s, other.Writer())
-	s.unlock(reading)
-	s.wantNothingLeft()
+	s.Unlock(reading)
+	s.WantNothingLeft()
 }
 
 func TestUpgradeIsRefused(t *testing.T) {
-	s := alone(t, 1)
-	rw, owner := s.party().RWMutex(s.name), lock.WithOwner(t.Context())
+	s := harness.Alone(t, 1)
+	rw, owner := s.Party().RWMutex(s.Key), lock.WithOwner(t.Context())
 	reading := harness.Take(owner, s, rw.Reader())
 	_, err := rw.Writer().TryLock(owner)
 	harness.WantErr(s, err, lock.ErrDeadlock)
-	s.unlock(reading)
-	s.unlock(harness.Take(owner, s, rw.Writer()))
-	s.wantNothingLeft()
+	s.Unlock(reading)
+	s.Unlock(harness.Take(owner, s, rw.Writer()))
+	s.WantNothingLeft()
 }
 
 func TestWaitingReadersEnterTogether(t *testing.T) {
 	t.Parallel()
-	site := servers(t, 1)
-	for label, leave := range map[string]func(*scene, *party, *lock.Held){
-		"unlock": func(s *scene, _ *party, h *lock.Held) { s.unlock(h) },
-		"death":  func(_ *scene, p *party, _ *lock.Held) { p.die() },
+	site := harness.Servers(t, 1)
+	for label, leave := range map[string]func(*harness.Scene, *harness.Party, *lock.Held){
+		"unlock": func(s *harness.Scene, _ *harness.Party, h *lock.Held) { s.Unlock(h) },
+		"death":  func(_ *harness.Scene, p *harness.Party, _ *lock.Held) { p.Die() },
 	} {
-		site.run(t, label, func(s *scene) {
+		site.Run(t, label, func(s *harness.Scene) {
 			const each = 10
-			p, parties := s.proxied(), []*party{s.party(), s.party()}
-			h := s.take(writer(p, s.name, lock.Lease(lease)))
-			var readers []attempt
+			p, parties := s.Proxied(), []*harness.Party{s.Party(), s.Party()}
+			h := s.Take(writer(p, s.Key, lock.Lease(lease)))
+			var readers []*harness.Waiter
 			for _, p := range parties {
 				for range each {
-					readers = append(readers, s.start(reader(p, s.name)))
+					readers = append(readers, s.Start(reader(p, s.Key)))
 				}
 				redistest.Eventually(s, "the readers to wait", func() bool { return p.Stats().Waiters == each })
 			}
@@ -102,124 +102,124 @@ func TestWaitingReadersEnterTogether(t *testing.T) {
 				a.Held(s)
 			}
 			harness.WantWithin(s, "the last reader's wait", time.Since(left), 0, lease+slack)
-			s.wantOrder(readers...)
-			s.wantNothingLeft()
+			wantOrder(s, readers...)
+			s.WantNothingLeft()
 		})
 	}
 }
 
 func TestReadersHaveALeaseEach(t *testing.T) {
 	t.Parallel()
-	site := servers(t, 1)
-	site.run(t, "a short reader's exit keeps the longer lease", func(s *scene) {
-		long := s.take(reader(s.party(), s.name, lock.FixedLease(time.Hour)))
-		s.unlock(s.take(reader(s.party(), s.name)))
-		harness.WantWithin(s, "TTL", s.redis().TTL(s, s.name), 59*time.Minute, time.Hour)
-		s.unlock(long)
+	site := harness.Servers(t, 1)
+	site.Run(t, "a short reader's exit keeps the longer lease", func(s *harness.Scene) {
+		long := s.Take(reader(s.Party(), s.Key, lock.FixedLease(time.Hour)))
+		s.Unlock(s.Take(reader(s.Party(), s.Key)))
+		harness.WantWithin(s, "TTL", s.Redis.TTL(s, s.Key), 59*time.Minute, time.Hour)
+		s.Unlock(long)
 	})
-	site.run(t, "a long reader's exit leaves the shorter lease", func(s *scene) {
-		short := s.take(reader(s.party(), s.name))
-		s.unlock(s.take(reader(s.party(), s.name, lock.FixedLease(time.Hour))))
-		harness.WantWithin(s, "TTL", s.redis().TTL(s, s.name), 20*time.Second, 30*time.Second)
-		s.unlock(short)
+	site.Run(t, "a long reader's exit leaves the shorter lease", func(s *harness.Scene) {
+		short := s.Take(reader(s.Party(), s.Key))
+		s.Unlock(s.Take(reader(s.Party(), s.Key, lock.FixedLease(time.Hour))))
+		harness.WantWithin(s, "TTL", s.Redis.TTL(s, s.Key), 20*time.Second, 30*time.Second)
+		s.Unlock(short)
 	})
-	site.run(t, "a short reader's renewal keeps the longer lease", func(s *scene) {
-		long := s.take(reader(s.party(), s.name, lock.FixedLease(time.Hour)))
-		p := s.party()
-		short := s.take(reader(p, s.name, lock.Lease(lease)))
+	site.Run(t, "a short reader's renewal keeps the longer lease", func(s *harness.Scene) {
+		long := s.Take(reader(s.Party(), s.Key, lock.FixedLease(time.Hour)))
+		p := s.Party()
+		short := s.Take(reader(p, s.Key, lock.Lease(lease)))
 		redistest.Eventually(s, "a renewal", func() bool { return p.Stats().Renewed > 0 })
-		harness.WantWithin(s, "TTL", s.redis().TTL(s, s.name), 59*time.Minute, time.Hour)
-		s.unlock(long, short)
+		harness.WantWithin(s, "TTL", s.Redis.TTL(s, s.Key), 59*time.Minute, time.Hour)
+		s.Unlock(long, short)
 	})
-	site.run(t, "a writer waits for the live reader and no longer", func(s *scene) {
-		live, doomed := s.take(reader(s.party(), s.name)), s.proxied()
-		s.take(reader(doomed, s.name, lock.Lease(lease)))
-		doomed.die()
-		waiter := s.wait(writer(s.party(), s.name))
+	site.Run(t, "a writer waits for the live reader and no longer", func(s *harness.Scene) {
+		live, doomed := s.Take(reader(s.Party(), s.Key)), s.Proxied()
+		s.Take(reader(doomed, s.Key, lock.Lease(lease)))
+		doomed.Die()
+		waiter := s.Wait(writer(s.Party(), s.Key))
 		time.Sleep(lease + lease/4)
 		left := time.Now()
-		s.unlock(s.handOver(live, waiter))
+		s.Unlock(s.HandOver(live, waiter))
 		harness.WantWithin(s, "the writer's wait", time.Since(left), 0, slack)
-		s.wantNothingLeft()
+		s.WantNothingLeft()
 	})
 }
 
 func TestWriterReentryKeepsTheLongerLease(t *testing.T) {
-	s := alone(t, 1)
-	p, owner := s.party(), lock.WithOwner(t.Context())
-	outer := harness.Take(owner, s, writer(p, s.name, lock.FixedLease(time.Hour)))
+	s := harness.Alone(t, 1)
+	p, owner := s.Party(), lock.WithOwner(t.Context())
+	outer := harness.Take(owner, s, writer(p, s.Key, lock.FixedLease(time.Hour)))
 	for _, mk := range []maker{writer, reader} {
-		inner := harness.Take(owner, s, mk(p, s.name, lock.FixedLease(time.Minute)))
-		harness.WantWithin(s, "TTL inside", s.redis().TTL(s, s.name), 59*time.Minute, time.Hour)
-		s.unlock(inner)
-		harness.WantWithin(s, "TTL afterwards", s.redis().TTL(s, s.name), 59*time.Minute, time.Hour)
+		inner := harness.Take(owner, s, mk(p, s.Key, lock.FixedLease(time.Minute)))
+		harness.WantWithin(s, "TTL inside", s.Redis.TTL(s, s.Key), 59*time.Minute, time.Hour)
+		s.Unlock(inner)
+		harness.WantWithin(s, "TTL afterwards", s.Redis.TTL(s, s.Key), 59*time.Minute, time.Hour)
 	}
-	s.unlock(outer)
+	s.Unlock(outer)
 }
 
 // Each reader leaves only once the next is in or has been refused, so without
 // the writer's mark the lock would never be free.
 func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
-	s := alone(t, 1)
-	m := reader(s.party(), s.name)
-	current := s.take(m)
-	waiter := s.start(writer(s.party(), s.name))
+	s := harness.Alone(t, 1)
+	m := reader(s.Party(), s.Key)
+	current := s.Take(m)
+	waiter := s.Start(writer(s.Party(), s.Key))
 	redistest.Eventually(s, "a reader to be held back", func() bool {
 		next, err := m.TryLock(t.Context())
-		s.unlock(current)
+		s.Unlock(current)
 		if current = next; !errors.Is(err, lock.ErrBusy) {
-			s.must(err)
+			s.Must(err)
 		}
 		return err != nil
 	})
-	late := s.start(m)
+	late := s.Start(m)
 	h := waiter.Held(s)
-	s.unlock(s.handOver(h, late))
-	s.wantNothingLeft()
+	s.Unlock(s.HandOver(h, late))
+	s.WantNothingLeft()
 }
 
 func TestWaitingWriter(t *testing.T) {
-	skipIfShort(t)
+	harness.Slow(t)
 	t.Parallel()
-	site := servers(t, 1)
-	site.run(t, "holds readers back for as long as it lives", func(s *scene) {
-		m, owner := reader(s.party(), s.name), lock.WithOwner(s.Context())
+	site := harness.Servers(t, 1)
+	site.Run(t, "holds readers back for as long as it lives", func(s *harness.Scene) {
+		m, owner := reader(s.Party(), s.Key), lock.WithOwner(s.Context())
 		h := harness.Take(owner, s, m)
-		waiter := s.wait(writer(s.party(), s.name))
+		waiter := s.Wait(writer(s.Party(), s.Key))
 		time.Sleep(waiterTimeout + time.Second)
 		harness.WantBusy(s, m)
-		s.unlock(harness.Take(owner, s, m), h) // but not a re-entry, which would deadlock
-		s.unlock(waiter.Held(s))
+		s.Unlock(harness.Take(owner, s, m), h) // but not a re-entry, which would deadlock
+		s.Unlock(waiter.Held(s))
 	})
-	site.run(t, "lets readers resume when it dies", func(s *scene) {
-		m, doomed := reader(s.party(), s.name), s.proxied()
-		h := s.take(m)
-		s.wait(writer(doomed, s.name))
+	site.Run(t, "lets readers resume when it dies", func(s *harness.Scene) {
+		m, doomed := reader(s.Party(), s.Key), s.Proxied()
+		h := s.Take(m)
+		s.Wait(writer(doomed, s.Key))
 		harness.WantBusy(s, m)
-		doomed.die()
+		doomed.Die()
 		died := time.Now()
-		s.unlock(s.start(m).Held(s), h)
+		s.Unlock(s.Start(m).Held(s), h)
 		harness.WantWithin(s, "the reader's wait", time.Since(died), 0, waiterTimeout+slack)
-		s.wantNothingLeft()
+		s.WantNothingLeft()
 	})
-	site.run(t, "lets readers resume when it gives up", func(s *scene) {
-		m := reader(s.party(), s.name)
-		h := s.take(m)
-		s.wait(writer(s.party(), s.name)).abandon(s)
+	site.Run(t, "lets readers resume when it gives up", func(s *harness.Scene) {
+		m := reader(s.Party(), s.Key)
+		h := s.Take(m)
+		s.Wait(writer(s.Party(), s.Key)).Abandon(s)
 		left := time.Now()
-		s.unlock(s.start(m).Held(s), h)
+		s.Unlock(s.Start(m).Held(s), h)
 		harness.WantWithin(s, "the reader's wait", time.Since(left), 0, slack)
 	})
-	site.run(t, "is not what a TryLock is", func(s *scene) {
-		m := reader(s.party(), s.name)
-		h := s.take(m)
-		harness.WantBusy(s, writer(s.party(), s.name))
-		s.unlock(s.take(m), h)
+	site.Run(t, "is not what a TryLock is", func(s *harness.Scene) {
+		m := reader(s.Party(), s.Key)
+		h := s.Take(m)
+		harness.WantBusy(s, writer(s.Party(), s.Key))
+		s.Unlock(s.Take(m), h)
 	})
 }
 
 func TestMixedReadersAndWritersFinish(t *testing.T) {
-	s := alone(t, 1)
+	s := harness.Alone(t, 1)
 	var model sync.RWMutex // never contended if the lock is right
 	enter := func(try func() bool, leave func()) func(context.Context) error {
 		return func(context.Context) error {
@@ -233,7 +233,7 @@ func TestMixedReadersAndWritersFinish(t *testing.T) {
 	}
 	var workers sync.WaitGroup
 	for client := range uint64(3) {
-		rw := s.party().RWMutex(s.name)
+		rw := s.Party().RWMutex(s.Key)
 		for worker := range uint64(3) {
 			random := rand.New(rand.NewPCG(client, worker))
 			workers.Go(func() {
@@ -250,5 +250,5 @@ func TestMixedReadersAndWritersFinish(t *testing.T) {
 		}
 	}
 	workers.Wait()
-	s.wantNothingLeft()
+	s.WantNothingLeft()
 }

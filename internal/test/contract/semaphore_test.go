@@ -2,6 +2,7 @@ package contract
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -15,112 +16,121 @@ import (
 )
 
 func TestSemaphoreAdmitsItsLimit(t *testing.T) {
-	s := alone(t, 1)
-	m := s.party().Semaphore(s.name, 2)
-	first, second := s.take(m), s.take(s.party().Semaphore(s.name, 2))
+	s := harness.Alone(t, 1)
+	m := s.Party().Semaphore(s.Key, 2)
+	first, second := s.Take(m), s.Take(s.Party().Semaphore(s.Key, 2))
 	harness.WantBusy(s, m)
-	status := s.status(m)
-	equal(s, "permits and holders", []int{2, 2}, []int{status.Permits, len(status.Holders)})
+	status := s.Status(m)
+	harness.Equal(s, "permits and holders", []int{2, 2}, []int{status.Permits, len(status.Holders)})
 
-	waiter := s.wait(m)
-	s.unlock(second)
+	waiter := s.Wait(m)
+	s.Unlock(second)
 	third := waiter.Held(s)
 	harness.WantErr(s, second.Unlock(), lock.ErrNotHeld)
 	harness.WantBusy(s, m)
-	s.unlock(first, third)
-	s.wantNothingLeft()
+	s.Unlock(first, third)
+	s.WantNothingLeft()
 }
 
 // The live holder keeps the key alive, so only its deadline frees the permit.
 func TestSemaphorePermitOfADeadHolderReturns(t *testing.T) {
-	s := alone(t, 1)
-	m, doomed := s.party().Semaphore(s.name, 2), s.proxied()
-	live := s.take(m)
-	dead := s.take(doomed.Semaphore(s.name, 2, lock.Lease(lease)))
-	waiter := s.wait(m)
-	doomed.die()
+	s := harness.Alone(t, 1)
+	m, doomed := s.Party().Semaphore(s.Key, 2), s.Proxied()
+	live := s.Take(m)
+	dead := s.Take(doomed.Semaphore(s.Key, 2, lock.Lease(lease)))
+	waiter := s.Wait(m)
+	doomed.Die()
 	died := time.Now()
 	next := waiter.Held(s)
 	harness.WantErr(s, dead.Err(), lock.ErrLost)
 	harness.WantWithin(s, "the wait", time.Since(died), 0, lease+slack)
 
-	doomed.heal(s)
+	doomed.Heal()
 	harness.WantErr(s, dead.Unlock(), lock.ErrLost)
 	harness.WantBusy(s, m)
-	s.unlock(live, next)
-	s.wantNothingLeft()
+	s.Unlock(live, next)
+	s.WantNothingLeft()
 }
 
 func TestSemaphoreHoldersHaveALeaseEach(t *testing.T) {
-	s := alone(t, 1)
-	p := s.party()
-	long := s.take(p.Semaphore(s.name, 2, lock.FixedLease(time.Hour)))
-	short := s.take(p.Semaphore(s.name, 2, lock.Lease(lease)))
+	s := harness.Alone(t, 1)
+	p := s.Party()
+	long := s.Take(p.Semaphore(s.Key, 2, lock.FixedLease(time.Hour)))
+	short := s.Take(p.Semaphore(s.Key, 2, lock.Lease(lease)))
 	redistest.Eventually(s, "a renewal", func() bool { return p.Stats().Renewed > 0 })
-	s.unlock(short)
-	harness.WantWithin(s, "TTL", s.redis().TTL(s, s.name), 59*time.Minute, time.Hour)
-	s.unlock(long)
-	s.wantNothingLeft()
+	s.Unlock(short)
+	harness.WantWithin(s, "TTL", s.Redis.TTL(s, s.Key), 59*time.Minute, time.Hour)
+	s.Unlock(long)
+	s.WantNothingLeft()
 }
 
 func TestSemaphoreLimits(t *testing.T) {
-	s := alone(t, 1)
-	p := s.party()
-	h := s.take(p.Semaphore(s.name, 2))
+	s := harness.Alone(t, 1)
+	p := s.Party()
+	h := s.Take(p.Semaphore(s.Key, 2))
 	for _, other := range []int{1, 3} {
-		harness.WantErr(s, s.start(s.party().Semaphore(s.name, other)).Err(s), lock.ErrNotLock)
-		harness.WantErr(s, s.start(p.Semaphore(s.name, other)).Err(s), lock.ErrNotLock)
+		harness.WantErr(s, s.Start(s.Party().Semaphore(s.Key, other)).Err(s), lock.ErrNotLock)
+		harness.WantErr(s, s.Start(p.Semaphore(s.Key, other)).Err(s), lock.ErrNotLock)
 	}
-	s.unlock(h)
+	s.Unlock(h)
 
-	widest := p.Semaphore(s.name, math.MaxInt32) // the limit went with the last holder
-	h = s.take(widest)
-	equal(s, "Permits", math.MaxInt32, s.status(widest).Permits)
-	s.unlock(h)
+	widest := p.Semaphore(s.Key, math.MaxInt32) // the limit went with the last holder
+	h = s.Take(widest)
+	harness.Equal(s, "Permits", math.MaxInt32, s.Status(widest).Permits)
+	s.Unlock(h)
 
 	for _, bad := range []int{0, -1} {
-		s.wantRefused(fmt.Sprint(bad, " permits"), p.Semaphore(s.name, bad))
+		wantRefused(s, fmt.Sprint(bad, " permits"), p.Semaphore(s.Key, bad))
 	}
 }
 
 func TestSemaphoreFreedPermitsAllGoToWaiters(t *testing.T) {
-	s := alone(t, 1)
+	s := harness.Alone(t, 1)
 	const permits = 8
-	m, p := s.party().Semaphore(s.name, permits), s.party()
+	m, p := s.Party().Semaphore(s.Key, permits), s.Party()
 	var holds []*lock.Held
 	for range permits {
-		holds = append(holds, s.take(m))
+		holds = append(holds, s.Take(m))
 	}
-	var waiters []attempt
+	var waiters []*harness.Waiter
 	for range permits {
-		waiters = append(waiters, s.start(p.Semaphore(s.name, permits)))
+		waiters = append(waiters, s.Start(p.Semaphore(s.Key, permits)))
 	}
 	redistest.Eventually(s, "the waiters", func() bool { return p.Stats().Waiters == permits })
-	s.unlock(holds...)
+	s.Unlock(holds...)
 	freed := time.Now()
 	for _, a := range waiters {
 		a.Held(s)
 	}
 	harness.WantWithin(s, "the last waiter's wait", time.Since(freed), 0, slack)
-	s.wantOrder(waiters...)
-	s.wantNothingLeft()
+	wantOrder(s, waiters...)
+	s.WantNothingLeft()
 }
 
 func TestSemaphoreUnderContention(t *testing.T) {
-	s := alone(t, 1)
+	s := harness.Alone(t, 1)
 	const permits = 3
 	var inside atomic.Int32
+	full := make(chan struct{})
+	fill := sync.OnceFunc(func() { close(full) })
 	work := func(context.Context) error {
 		defer inside.Add(-1)
 		if n := inside.Add(1); n > permits {
 			return fmt.Errorf("%d holders at once", n)
+		} else if n == permits {
+			fill()
+		}
+		select {
+		case <-full:
+		case <-time.After(redistest.Patience):
+			return errors.New("the permits were never all in use")
 		}
 		time.Sleep(2 * time.Millisecond)
 		return nil
 	}
 	var workers sync.WaitGroup
 	for range 3 {
-		m := s.party().Semaphore(s.name, permits)
+		m := s.Party().Semaphore(s.Key, permits)
 		for range 4 {
 			workers.Go(func() {
 				for range 15 {
@@ -132,5 +142,5 @@ func TestSemaphoreUnderContention(t *testing.T) {
 		}
 	}
 	workers.Wait()
-	s.wantNothingLeft()
+	s.WantNothingLeft()
 }

@@ -1,4 +1,3 @@
-// Package harness has the steps and checks that tests of the public API share.
 package harness
 
 import (
@@ -6,13 +5,22 @@ import (
 	"errors"
 	"flag"
 	"log/slog"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
+)
+
+const (
+	// Name is the lock's name in a scene that has its servers to itself.
+	Name = "app:x"
+	// Lease is for holds that a test outlives. The others keep the default, which
+	// is longer than any wait here, so expiry cannot hide a failed release.
+	Lease = 1500 * time.Millisecond
+	// Slack allows for a poll and a loaded machine.
+	Slack = 2500 * time.Millisecond
 )
 
 // Main is [redistest.Main] for tests that mostly wait for leases: it runs more
@@ -22,6 +30,14 @@ func Main(m *testing.M) {
 		panic(err)
 	}
 	redistest.Main(m)
+}
+
+// Slow marks a test that -short leaves out.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short")
+	}
 }
 
 // Dial returns a client with default settings that is closed after the test.
@@ -54,6 +70,19 @@ func Take(ctx context.Context, t testing.TB, m *lock.Mutex) *lock.Held {
 	return h
 }
 
+// TakeEventually locks a free m once its client has caught up with a fault.
+func TakeEventually(t testing.TB, m *lock.Mutex) (h *lock.Held) {
+	t.Helper()
+	var err error
+	if !redistest.Poll(redistest.Patience, func() bool {
+		h, err = m.TryLock(t.Context())
+		return err == nil
+	}) {
+		t.Fatalf("TryLock keeps failing: %v", err)
+	}
+	return h
+}
+
 // Release unlocks h, which must still be held.
 func Release(t testing.TB, h *lock.Held) {
 	t.Helper()
@@ -74,16 +103,19 @@ func Token(t testing.TB, h *lock.Held) int64 {
 
 // Waiter is a call of Lock in the background.
 type Waiter struct {
-	done chan struct{}
-	held *lock.Held
-	err  error
-	at   time.Time
+	cancel context.CancelFunc
+	done   chan struct{}
+	held   *lock.Held
+	err    error
+	at     time.Time
 }
 
 // Wait starts m.Lock(ctx).
 func Wait(ctx context.Context, m *lock.Mutex) *Waiter {
-	w := &Waiter{done: make(chan struct{})}
+	ctx, cancel := context.WithCancel(ctx)
+	w := &Waiter{cancel: cancel, done: make(chan struct{})}
 	go func() {
+		defer cancel()
 		defer close(w.done)
 		w.held, w.err = m.Lock(ctx)
 		w.at = time.Now()
@@ -114,6 +146,13 @@ func (w *Waiter) GrantedAt(t testing.TB) time.Time {
 	return w.at
 }
 
+// Abandon cancels the call, which must still be waiting.
+func (w *Waiter) Abandon(t testing.TB) {
+	t.Helper()
+	w.cancel()
+	WantErr(t, w.Err(t), context.Canceled)
+}
+
 // Channel returns the channel on which a mutex's unlock is announced.
 func Channel(name string) string { return "redisson_lock__channel:{" + name + "}" }
 
@@ -140,6 +179,16 @@ func AwaitGone(t testing.TB, redis redistest.Endpoint, key string) {
 	redistest.Eventually(t, "the key to go", func() bool { return !redis.Exists(t, key) })
 }
 
+// AwaitRenewal waits until h is renewed by a request sent from now on.
+func AwaitRenewal(t testing.TB, h *lock.Held, lease time.Duration) {
+	t.Helper()
+	due := time.Now().Add(lease)
+	if !redistest.Poll(lease, func() bool { return h.Err() != nil || h.Expiry().After(due) }) {
+		t.Fatal("the hold was not renewed")
+	}
+	Must(t, h.Err())
+}
+
 // AwaitEnd waits for h's context to end, and returns the cause.
 func AwaitEnd(t testing.TB, h *lock.Held) error {
 	t.Helper()
@@ -147,81 +196,18 @@ func AwaitEnd(t testing.TB, h *lock.Held) error {
 	return context.Cause(h.Context())
 }
 
-// WantHeldFor fails unless the holds all last for d more.
-func WantHeldFor(t testing.TB, d time.Duration, holds ...*lock.Held) {
+// InParallel runs step for 0 to n-1, and fails t if any of them does.
+func InParallel(t testing.TB, n int, step func(i int) error) {
 	t.Helper()
-	time.Sleep(d)
-	for _, h := range holds {
-		if err := errors.Join(h.Err(), context.Cause(h.Context())); err != nil {
-			t.Fatalf("the hold did not last %v: %v", d, err)
-		}
+	errs := make([]error, 64)
+	var workers sync.WaitGroup
+	for w := range errs {
+		workers.Go(func() {
+			for i := w; i < n && errs[w] == nil; i += len(errs) {
+				errs[w] = step(i)
+			}
+		})
 	}
-}
-
-// WantBusy fails unless a new owner is refused m.
-func WantBusy(t testing.TB, m *lock.Mutex) {
-	t.Helper()
-	_, err := m.TryLock(t.Context())
-	WantErr(t, err, lock.ErrBusy)
-}
-
-// WantErr fails unless err matches every target. A nil target wants no error.
-func WantErr(t testing.TB, err, target error, more ...error) {
-	t.Helper()
-	for _, target := range append(more, target) {
-		if !errors.Is(err, target) {
-			t.Fatalf("got error %v, want %v", err, target)
-		}
-	}
-}
-
-// WantFailure fails unless err is an error other than ErrBusy whose text has
-// all the given words.
-func WantFailure(t testing.TB, err error, words ...string) {
-	t.Helper()
-	if err == nil || errors.Is(err, lock.ErrBusy) {
-		t.Fatalf("got error %v, want a failure", err)
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			t.Errorf("error %q does not say %q", err, word)
-		}
-	}
-}
-
-// WantWithin fails unless low <= got <= high.
-func WantWithin(t testing.TB, what string, got, low, high time.Duration) {
-	t.Helper()
-	if got < low || got > high {
-		t.Errorf("%s: got %v, want %v to %v", what, got, low, high)
-	}
-}
-
-// Log collects what a client logs.
-type Log struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-// Logger returns a logger that writes to l.
-func (l *Log) Logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
-
-// Write adds one line.
-func (l *Log) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lines = append(l.lines, string(line))
-	return len(line), nil
-}
-
-// Lines returns the lines that contain text.
-func (l *Log) Lines(text string) (lines []string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, line := range l.lines {
-		if strings.Contains(line, text) {
-			lines = append(lines, line)
-		}
-	}
-	return lines
+	workers.Wait()
+	Must(t, errors.Join(errs...))
 }

@@ -34,12 +34,15 @@ func TestMaxWaitEndsAmidAStreamOfWakeups(t *testing.T) {
 	p := proxy.Start(t, redis.Addr)
 	harness.Take(t.Context(), t, harness.Dial(t, redis.URL()).Mutex("hot"))
 	// Each try is held up until it has been overtaken by a message.
-	p.On(proxy.Request(proxy.Word("acquire")), func(pk *proxy.Packet) {
+	tries := p.On(proxy.Request(acquire), func(pk *proxy.Packet) {
 		_, _ = redis.Do("PUBLISH", harness.Channel("hot"), "0")
 		proxy.Delay(20 * time.Millisecond)(pk)
 	})
 	waiter := harness.Wait(t.Context(), harness.Dial(t, p.URL()).Mutex("hot", lock.MaxWait(500*time.Millisecond)))
 	harness.WantErr(t, waiter.Err(t), lock.ErrBusy)
+	if tries.Hits() < 2 {
+		t.Error("no try was overtaken, so nothing was tested")
+	}
 }
 
 // A client that has just released lets another go first. If that one is done

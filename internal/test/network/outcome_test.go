@@ -16,84 +16,69 @@ import (
 
 // eachWayToLoseAReply runs the test with a connection that breaks, and with one
 // that falls silent.
-func eachWayToLoseAReply(t *testing.T, test func(s *scene, lose proxy.Action)) {
+func eachWayToLoseAReply(t *testing.T, test func(s *harness.Scene, lose proxy.Action)) {
 	t.Parallel()
-	t.Run("cut", func(t *testing.T) { test(newScene(t, impatient), proxy.Cut) })
-	t.Run("dark", func(t *testing.T) { test(newScene(t, impatient), proxy.Blackhole) })
+	t.Run("cut", func(t *testing.T) { test(harness.Pair(t, impatient), proxy.Cut) })
+	t.Run("dark", func(t *testing.T) { test(harness.Pair(t, impatient), proxy.Blackhole) })
 }
 
 func TestLostReplyToAnAcquireIsStillASuccess(t *testing.T) {
-	eachWayToLoseAReply(t, func(s *scene, lose proxy.Action) {
-		m, owner := s.a.Mutex(name), lock.WithOwner(s.ctx)
+	eachWayToLoseAReply(t, func(s *harness.Scene, lose proxy.Action) {
+		m, owner := s.A.Mutex(name), lock.WithOwner(s.Context())
 		for depth, op := range []string{acquire, count} {
-			fault := s.net.Once(proxy.ReplyTo(op), lose)
-			s.wantCount(harness.Take(owner, s, m), depth+1)
-			s.await(fault)
+			fault := s.A.Net.Once(proxy.ReplyTo(op), lose)
+			s.WantCount(harness.Take(owner, s, m), depth+1)
+			s.Await(fault)
 		}
 	})
 }
 
 func TestLostReplyToAFencedAcquireGivesTheNewestToken(t *testing.T) {
-	eachWayToLoseAReply(t, func(s *scene, lose proxy.Action) {
-		fault := s.net.Once(proxy.ReplyTo(fenced), lose)
-		h := s.take(s.a, lock.Fenced())
-		s.await(fault)
-		s.wantCount(h, 1)
-		if stored, err := s.b.Mutex(name).Status(s.ctx); err != nil || stored.Token != harness.Token(s, h) {
+	eachWayToLoseAReply(t, func(s *harness.Scene, lose proxy.Action) {
+		fault := s.A.Net.Once(proxy.ReplyTo(fenced), lose)
+		h := s.A.Take(lock.Fenced())
+		s.Await(fault)
+		s.WantCount(h, 1)
+		if stored, err := s.B.Mutex(name).Status(s.Context()); err != nil || stored.Token != harness.Token(s, h) {
 			s.Errorf("the token is %d and the counter %d (%v)", harness.Token(s, h), stored.Token, err)
 		}
 	})
 }
 
-func TestLostReplyToAHandOverServesBothSides(t *testing.T) {
-	eachWayToLoseAReply(t, func(s *scene, lose proxy.Action) {
-		h := s.take(s.a)
-		w := harness.Wait(s.ctx, s.a.Mutex(name))
-		redistest.Eventually(s, "Lock to wait", func() bool { return s.a.Stats().Waiters == 1 })
-		fault := s.net.Once(proxy.ReplyTo(release), lose)
-		harness.Release(s, h)
-		s.await(fault)
-		s.wantCount(w.Held(s), 1)
+func TestLostReplyToAReleaseServesTheLocalWaiter(t *testing.T) {
+	eachWayToLoseAReply(t, func(s *harness.Scene, lose proxy.Action) {
+		h := s.A.Take()
+		w := s.A.Queue(s.Context(), lock.Lease(time.Minute)) // other terms, so the lease cannot pass to it
+		fault := s.A.Net.Once(proxy.ReplyTo(release), lose)
+		s.Unlock(h)
+		s.Await(fault)
+		s.WantCount(w.Held(s), 1)
 	})
 }
 
 func TestLostReplyToAnInnerUnlockCountsOnce(t *testing.T) {
-	eachWayToLoseAReply(t, func(s *scene, lose proxy.Action) {
-		m, owner := s.a.Mutex(name), lock.WithOwner(s.ctx)
+	eachWayToLoseAReply(t, func(s *harness.Scene, lose proxy.Action) {
+		m, owner := s.A.Mutex(name), lock.WithOwner(s.Context())
 		outer, inner := harness.Take(owner, s, m), harness.Take(owner, s, m)
-		fault := s.net.Once(proxy.ReplyTo(count), lose)
-		harness.Release(s, inner)
-		s.await(fault)
-		s.wantCount(outer, 1)
-		harness.WantBusy(s, s.b.Mutex(name))
+		fault := s.A.Net.Once(proxy.ReplyTo(count), lose)
+		s.Unlock(inner)
+		s.Await(fault)
+		s.WantCount(outer, 1)
+		harness.WantBusy(s, s.B.Mutex(name))
 	})
 }
 
-func TestResentUnlockSucceedsAndSparesTheNextHolder(t *testing.T) {
-	s := newScene(t, lock.Config{})
-	h := s.take(s.a)
-	fault := s.net.Once(proxy.ReplyTo(release), proxy.Hold)
-	unlocked := make(chan error, 1)
-	go func() { unlocked <- h.Unlock() }()
-	s.await(fault)
-	next := s.take(s.b)
-	s.net.Cut()
-
-	harness.WantErr(s, redistest.Receive(s, "Unlock to return", unlocked), nil)
-	s.wantCount(next, 1)
-}
-
 func TestUnlockDuringAnOutageFailsAndStopsRenewing(t *testing.T) {
-	s := newScene(t, lock.Config{Retries: -1})
-	h := s.take(s.a, lock.Lease(lease))
-	s.net.Refuse()
+	s := harness.Pair(t, lock.Config{Retries: -1})
+	h := s.A.Take(lock.Lease(lease))
+	s.A.Net.Refuse()
 	harness.WantFailure(s, h.Unlock(), name)
 	harness.WantErr(s, h.Err(), lock.ErrNotHeld)
-	s.heal()
-	s.net.On(proxy.Request(release), proxy.Cut) // only the lease can free it
-	renewals := s.watch(renew)
+	s.A.Heal()
+	s.A.Net.On(proxy.Request(release), proxy.Cut) // only the lease can free it
+	renewals := s.A.Count(renew)
 
-	granted := harness.Wait(s.ctx, s.b.Mutex(name)).GrantedAt(s)
+	granted := s.Start(s.B.Mutex(name)).GrantedAt(s)
 	harness.WantWithin(s, "the time from Expiry to the next hold", granted.Sub(h.Expiry()), -time.Millisecond, slack)
 	if renewals.Fired() {
 		s.Error("the lock was renewed after Unlock")
@@ -102,71 +87,71 @@ func TestUnlockDuringAnOutageFailsAndStopsRenewing(t *testing.T) {
 
 func TestFailedUnlockIsFinishedWhenRedisIsBack(t *testing.T) {
 	t.Parallel()
-	for by, finish := range map[string]func(*scene){
-		"the background": func(s *scene) { harness.AwaitGone(s, s.redis.Endpoint, name) },
-		"Close":          func(s *scene) { harness.WantErr(s, s.a.Close(), nil) },
+	for by, finish := range map[string]func(*harness.Scene){
+		"the background": func(s *harness.Scene) { harness.AwaitGone(s, s.Redis, name) },
+		"Close":          func(s *harness.Scene) { s.Must(s.A.Close()) },
 	} {
 		t.Run("by "+by, func(t *testing.T) {
-			s := newScene(t, lock.Config{Retries: -1})
-			h := s.take(s.a, lock.Lease(time.Hour))
-			s.net.Refuse()
+			s := harness.Pair(t, lock.Config{Retries: -1})
+			h := s.A.Take(lock.Lease(time.Hour))
+			s.A.Net.Refuse()
 			harness.WantFailure(s, h.Unlock())
-			s.heal()
+			s.A.Heal()
 			finish(s)
-			s.wantFree()
+			s.WantKeys()
 		})
 	}
 }
 
 func TestCloseGivesUpOnAnUnreachableServer(t *testing.T) {
-	s := newScene(t, lock.Config{Timeout: impatient.Timeout, Retries: -1})
-	h := s.take(s.a, lock.Lease(time.Hour))
-	s.net.Blackhole()
+	s := harness.Pair(t, lock.Config{Timeout: impatient.Timeout, Retries: -1})
+	h := s.A.Take(lock.Lease(time.Hour))
+	s.A.Net.Blackhole()
 	harness.WantFailure(s, h.Unlock())
 
 	start := time.Now()
-	_ = s.a.Close()
+	_ = s.A.Close()
 	harness.WantWithin(s, "Close", time.Since(start), 0, impatient.Timeout+slack)
 }
 
 // cancelAt starts an acquire, and cancels it once the rule has struck.
-func (s *scene) cancelAt(fault *proxy.Rule, opts ...lock.Option) {
+func cancelAt(s *harness.Scene, fault *proxy.Rule, opts ...lock.Option) {
 	s.Helper()
-	ctx, cancel := context.WithCancel(s.ctx)
-	w := harness.Wait(ctx, s.a.Mutex(name, opts...))
-	s.await(fault)
+	ctx, cancel := context.WithCancel(s.Context())
+	w := harness.Wait(ctx, s.A.Mutex(name, opts...))
+	s.Await(fault)
 	cancel()
 	harness.WantErr(s, w.Err(s), context.Canceled)
 }
 
 func TestAcquireCancelledInFlightIsUndone(t *testing.T) {
 	// Lock would outlast the test's patience if it waited for the reply.
-	s := newScene(t, lock.Config{Timeout: time.Minute})
-	renewals := s.watch(renew)
+	s := harness.Pair(t, lock.Config{Timeout: time.Minute})
+	renewals := s.A.Count(renew)
 	atOnce := lock.Renewal(func(watchdog.Progress) (time.Duration, bool) { return 10 * time.Millisecond, false })
-	fault := s.net.Once(proxy.ReplyTo(acquire), proxy.Hold)
-	s.cancelAt(fault, lock.Lease(time.Hour), lock.MinHold(time.Hour), atOnce)
+	fault := s.A.Net.Once(proxy.ReplyTo(acquire), proxy.Hold)
+	cancelAt(s, fault, lock.Lease(time.Hour), lock.MinHold(time.Hour), atOnce)
 	fault.Remove()
 
-	harness.AwaitGone(s, s.redis.Endpoint, name)
+	harness.AwaitGone(s, s.Redis, name)
 	if renewals.Fired() {
 		s.Error("the cancelled lock was renewed")
 	}
-	s.wantCount(s.take(s.a), 1)
+	s.WantCount(s.A.Take(), 1)
 }
 
 func TestAcquireThatArrivesAfterItsCleanUpRunsOut(t *testing.T) {
-	s := newScene(t, impatient)
-	renewals := s.watch(renew)
-	cleanUp := s.net.On(proxy.ReplyTo(release), proxy.Pass)
-	late := s.net.Once(proxy.Request(acquire), proxy.Hold)
-	s.cancelAt(late, lock.Lease(2*lease))
-	s.await(cleanUp)
+	s := harness.Pair(t, impatient)
+	renewals := s.A.Count(renew)
+	cleanUp := s.A.Net.On(proxy.ReplyTo(release), proxy.Pass)
+	late := s.A.Net.Once(proxy.Request(acquire), proxy.Hold)
+	cancelAt(s, late, lock.Lease(2*lease))
+	s.Await(cleanUp)
 	late.Remove()
 
-	redistest.Eventually(s, "the late acquire", func() bool { return s.redis.Exists(s, name) })
+	redistest.Eventually(s, "the late acquire", func() bool { return s.Redis.Exists(s, name) })
 	arrived := time.Now()
-	harness.AwaitGone(s, s.redis.Endpoint, name)
+	harness.AwaitGone(s, s.Redis, name)
 	harness.WantWithin(s, "the orphan's life", time.Since(arrived), 0, 2*lease+slack)
 	if renewals.Fired() {
 		s.Error("the orphan was renewed")
@@ -174,14 +159,14 @@ func TestAcquireThatArrivesAfterItsCleanUpRunsOut(t *testing.T) {
 }
 
 func TestLateUnlockSparesTheOwnersNextHold(t *testing.T) {
-	s := newScene(t, impatient)
-	m, owner := s.a.Mutex(name), lock.WithOwner(s.ctx)
-	late := s.net.Once(proxy.Request(release), proxy.Hold)
-	harness.Release(s, harness.Take(owner, s, m)) // by its second send
+	s := harness.Pair(t, impatient)
+	m, owner := s.A.Mutex(name), lock.WithOwner(s.Context())
+	late := s.A.Net.Once(proxy.Request(release), proxy.Hold)
+	s.Unlock(harness.Take(owner, s, m)) // by its second send
 	next := harness.Take(owner, s, m)
 
-	ran := s.net.On(proxy.ReplyTo(release), proxy.Pass)
+	ran := s.A.Net.On(proxy.ReplyTo(release), proxy.Pass)
 	late.Remove()
-	s.await(ran)
-	s.wantCount(next, 1)
+	s.Await(ran)
+	s.WantCount(next, 1)
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,45 +32,45 @@ func TestHoldSurvivesABriefOutage(t *testing.T) {
 		},
 	} {
 		t.Run(fault, func(t *testing.T) {
-			s := newScene(t, lock.Config{})
-			h := s.take(s.a, lock.Lease(lease))
+			s := harness.Pair(t, lock.Config{})
+			h := s.A.Take(lock.Lease(lease))
 			time.Sleep(lease / 6) // so that the outage spans the first renewal
-			begin(s.net)
-			redistest.Eventually(s, "a renewal to fail", func() bool { return s.a.Stats().Retried > 0 })
+			begin(s.A.Net)
+			redistest.Eventually(s, "a renewal to fail", func() bool { return s.A.Stats().Retried > 0 })
 			time.Sleep(time.Until(h.Expiry().Add(-lease / 2)))
-			s.heal()
+			s.A.Heal()
 
 			harness.WantHeldFor(s, 5*lease/2, h)
-			s.wantCount(h, 1)
+			s.WantCount(h, 1)
 		})
 	}
 }
 
 // wantToldFirst has b wait for the lock that h is about to lose.
-func (s *scene) wantToldFirst(h *lock.Held, cause watchdog.Cause) {
+func wantToldFirst(s *harness.Scene, h *lock.Held, cause watchdog.Cause) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.ctx, redistest.Patience)
+	ctx, cancel := context.WithTimeout(s.Context(), redistest.Patience)
 	defer cancel()
-	_, err := s.b.Mutex(name).Lock(ctx)
+	_, err := s.B.Mutex(name).Lock(ctx)
 	harness.WantErr(s, context.Cause(h.Context()), lock.ErrLost, cause)
-	harness.WantErr(s, err, nil)
+	s.Must(err)
 }
 
 func TestHolderOnADarkNetworkIsToldBeforeTheNextEnters(t *testing.T) {
 	t.Parallel()
 	for _, renewals := range []uint64{0, 1} {
 		t.Run(fmt.Sprintf("after %d renewals", renewals), func(t *testing.T) {
-			s := newScene(t, impatient)
-			h := s.take(s.a, lock.Lease(lease))
-			redistest.Eventually(s, "the renewals", func() bool { return s.a.Stats().Renewed >= renewals })
-			s.net.Blackhole()
-			s.wantToldFirst(h, watchdog.Unreachable)
+			s := harness.Pair(t, impatient)
+			h := s.A.Take(lock.Lease(lease))
+			redistest.Eventually(s, "the renewals", func() bool { return s.A.Stats().Renewed >= renewals })
+			s.A.Net.Blackhole()
+			wantToldFirst(s, h, watchdog.Unreachable)
 
 			// Lost is final, and renewals that arrive late touch nothing.
-			s.heal()
-			next := s.redis.Hash(s, name)
+			s.A.Heal()
+			next := s.Redis.Hash(s, name)
 			harness.WantErr(s, h.Unlock(), lock.ErrLost)
-			if now := s.redis.Hash(s, name); len(now) != 1 || !maps.Equal(now, next) {
+			if now := s.Redis.Hash(s, name); len(now) != 1 || !maps.Equal(now, next) {
 				s.Errorf("the next hold went from %v to %v", next, now)
 			}
 		})
@@ -77,36 +78,37 @@ func TestHolderOnADarkNetworkIsToldBeforeTheNextEnters(t *testing.T) {
 }
 
 func TestLeaseCountsFromTheRequestNotTheReply(t *testing.T) {
-	s := newScene(t, impatient)
-	s.net.Once(proxy.ReplyTo(acquire), proxy.Delay(lease/3))
-	s.net.On(proxy.Request(renew), proxy.Blackhole)
-	s.wantToldFirst(s.take(s.a, lock.Lease(lease)), watchdog.Unreachable)
+	s := harness.Pair(t, impatient)
+	late := s.A.Net.Once(proxy.ReplyTo(acquire), proxy.Delay(lease/3))
+	s.A.Net.On(proxy.Request(renew), proxy.Blackhole)
+	wantToldFirst(s, s.A.Take(lock.Lease(lease)), watchdog.Unreachable)
+	s.Await(late)
 }
 
 func TestGrantThatArrivesAfterItsLeaseIsNotAHold(t *testing.T) {
-	s := newScene(t, lock.Config{})
-	late := s.net.Once(proxy.ReplyTo(acquire), proxy.Hold)
-	w := harness.Wait(s.ctx, s.a.Mutex(name, lock.Lease(100*time.Millisecond), lock.MaxWait(0)))
-	s.await(late)
-	next := harness.Wait(s.ctx, s.b.Mutex(name)).Held(s)
+	s := harness.Pair(t, lock.Config{})
+	late := s.A.Net.Once(proxy.ReplyTo(acquire), proxy.Hold)
+	w := s.Start(s.A.Mutex(name, lock.Lease(100*time.Millisecond), lock.MaxWait(0)))
+	s.Await(late)
+	next := s.Start(s.B.Mutex(name)).Held(s)
 	late.Remove()
 
 	if w.Err(s) == nil {
 		s.Error("Lock succeeded while another client held the name")
 	}
-	s.wantCount(next, 1)
+	s.WantCount(next, 1)
 }
 
 func TestRepeatedFailuresAreHeardLoggedAndCanEndTheHold(t *testing.T) {
 	var logged harness.Log
 	retries := make(chan int, 100)
-	s := newScene(t, lock.Config{Logger: logged.Logger(), Listeners: []watchdog.Listener{func(e watchdog.Event) {
+	s := harness.Pair(t, lock.Config{Logger: logged.Logger(), Listeners: []watchdog.Listener{func(e watchdog.Event) {
 		if e.Kind == watchdog.Retried {
 			retries <- e.Failures
 		}
 	}}})
-	s.net.On(proxy.Request(renew), proxy.Answer("-LOADING Redis is loading the dataset in memory\r\n"))
-	h := s.take(s.a, lock.Lease(3*lease), lock.Renewal(watchdog.GiveUpAfter(4)))
+	s.A.Net.On(proxy.Request(renew), proxy.Answer("-LOADING Redis is loading the dataset in memory\r\n"))
+	h := s.A.Take(lock.Lease(3*lease), lock.Renewal(watchdog.GiveUpAfter(4)))
 
 	harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Vetoed)
 	for want := 1; want <= 3; want++ {
@@ -124,17 +126,20 @@ func TestBadListenerDelaysNoRenewalAndNoLoss(t *testing.T) {
 		"panics": func(context.Context) { panic("a listener's bug") },
 	} {
 		t.Run(fault, func(t *testing.T) {
-			listener := func(watchdog.Event) { misbehave(t.Context()) }
-			s := newScene(t, lock.Config{Listeners: []watchdog.Listener{listener}})
+			var called atomic.Bool
+			listener := func(watchdog.Event) {
+				called.Store(true)
+				misbehave(t.Context())
+			}
+			s := harness.Pair(t, lock.Config{Listeners: []watchdog.Listener{listener}})
 			var holds []*lock.Held
 			for i := range 10 {
-				holds = append(holds, harness.Take(s.ctx, s, s.a.Mutex(strconv.Itoa(i), lock.Lease(lease))))
+				holds = append(holds, s.Take(s.A.Mutex(strconv.Itoa(i), lock.Lease(lease))))
 			}
-			s.wantToldFirst(s.take(s.a, lock.FixedLease(lease)), watchdog.Expired)
+			wantToldFirst(s, s.A.Take(lock.FixedLease(lease)), watchdog.Expired)
 			harness.WantHeldFor(s, lease/2, holds...)
-			for _, h := range holds {
-				harness.Release(s, h)
-			}
+			s.Unlock(holds...)
+			harness.Equal(s, "the listener was called", true, called.Load())
 		})
 	}
 }
@@ -146,16 +151,19 @@ func TestBadStrategyLeavesRenewalAtItsDefault(t *testing.T) {
 		"panics": func(context.Context) { panic("a strategy's bug") },
 	} {
 		t.Run(fault, func(t *testing.T) {
-			s := newScene(t, lock.Config{})
-			other := harness.Take(s.ctx, s, s.a.Mutex("other", lock.Lease(lease)))
-			h := s.take(s.a, lock.Lease(lease), lock.Renewal(func(p watchdog.Progress) (time.Duration, bool) {
+			s := harness.Pair(t, lock.Config{})
+			var called atomic.Bool
+			other := s.Take(s.A.Mutex("other", lock.Lease(lease)))
+			h := s.A.Take(lock.Lease(lease), lock.Renewal(func(p watchdog.Progress) (time.Duration, bool) {
 				if p.Held > lease/6 {
-					misbehave(s.ctx)
+					called.Store(true)
+					misbehave(s.Context())
 				}
 				return p.Wait, false
 			}))
 			harness.WantHeldFor(s, 2*lease, h, other)
-			s.wantCount(h, 1)
+			harness.Equal(s, "the strategy misbehaved", true, called.Load())
+			s.WantCount(h, 1)
 		})
 	}
 }
@@ -180,16 +188,16 @@ func holdAndReport(url string) {
 }
 
 func TestStoppedHolderKnowsAtOnceWhenItResumes(t *testing.T) {
-	s := newScene(t, lock.Config{})
+	s := harness.Pair(t, lock.Config{})
 	holder := exec.Command(os.Args[0])
-	holder.Env = append(os.Environ(), holderURL+"="+s.redis.URL())
+	holder.Env = append(os.Environ(), holderURL+"="+s.Redis.URL())
 	stdin, err := holder.StdinPipe()
-	harness.WantErr(s, err, nil)
+	s.Must(err)
 	stdout, w, err := os.Pipe()
-	harness.WantErr(s, err, nil)
+	s.Must(err)
 	holder.Stdout = w
 	exited, err := redistest.Spawn(holder)
-	harness.WantErr(s, errors.Join(err, w.Close()), nil)
+	s.Must(errors.Join(err, w.Close()))
 	defer func() {
 		_ = holder.Process.Kill()
 		<-exited
@@ -207,13 +215,13 @@ func TestStoppedHolderKnowsAtOnceWhenItResumes(t *testing.T) {
 	if err := redistest.Pause(holder.Process); err != nil {
 		s.Skipf("cannot stop a process: %v", err)
 	}
-	next := harness.Wait(s.ctx, s.b.Mutex(name)).Held(s)
+	next := s.Start(s.B.Mutex(name)).Held(s)
 	time.Sleep(lease)
 	// The question is waiting when it wakes, so no timer need have run.
 	_, err = fmt.Fprintln(stdin)
-	harness.WantErr(s, errors.Join(err, redistest.Resume(holder.Process)), nil)
+	s.Must(errors.Join(err, redistest.Resume(holder.Process)))
 
 	wantLine("lost: true")
 	wantLine("lost at Unlock: true")
-	s.wantCount(next, 1)
+	s.WantCount(next, 1)
 }

@@ -24,27 +24,27 @@ func liveHeap() int64 {
 }
 
 // cycle takes and gives up a name of its own, in one of five ways.
-func (s *scene) cycle(i int) error {
+func cycle(s *harness.Scene, i int) error {
 	name := "cycle:" + strconv.Itoa(i)
-	m, owner := s.a.Mutex(name, lock.Lease(slack)), lock.WithOwner(s.ctx)
+	m, owner := s.A.Mutex(name, lock.Lease(slack)), lock.WithOwner(s.Context())
 	nothing := func(context.Context) error { return nil }
 	var err, allowed error
 	switch i % 5 {
 	case 0:
-		err = m.Do(s.ctx, nothing)
+		err = m.Do(s.Context(), nothing)
 	case 1: // nested
 		err = m.Do(owner, func(ctx context.Context) error { return m.Do(ctx, nothing) })
 	case 2: // cancelled at some point of the acquire
-		ctx, cancel := context.WithTimeout(s.ctx, time.Duration(i%2000)*time.Microsecond)
+		ctx, cancel := context.WithTimeout(s.Context(), time.Duration(i%2000)*time.Microsecond)
 		defer cancel()
 		err, allowed = m.Do(ctx, nothing), context.DeadlineExceeded
 	case 3: // tired of waiting
-		err, allowed = s.b.Mutex(name).Do(s.ctx, func(context.Context) error {
-			return s.a.Mutex(name, lock.MaxWait(5*time.Millisecond)).Do(s.ctx, nothing)
+		err, allowed = s.B.Mutex(name).Do(s.Context(), func(context.Context) error {
+			return s.A.Mutex(name, lock.MaxWait(5*time.Millisecond)).Do(s.Context(), nothing)
 		}), lock.ErrBusy
 	case 4: // lost
-		err, allowed = m.Do(s.ctx, func(context.Context) error {
-			_, err := m.ForceUnlock(s.ctx)
+		err, allowed = m.Do(s.Context(), func(context.Context) error {
+			_, err := m.ForceUnlock(s.Context())
 			return err
 		}), lock.ErrLost
 	}
@@ -55,15 +55,13 @@ func (s *scene) cycle(i int) error {
 }
 
 func TestThousandsOfCyclesLeaveNothingBehind(t *testing.T) {
-	if testing.Short() {
-		t.Skip("takes seconds of CPU")
-	}
-	s := newSerialScene(t, lock.Config{Logger: slog.New(slog.DiscardHandler)})
+	harness.Slow(t)
+	s := harness.SerialPair(t, lock.Config{Logger: slog.New(slog.DiscardHandler)})
 	const cycles = 10000
 	run := func(first, n int) {
-		inParallel(s, n, func(i int) error { return s.cycle(first + i) })
-		redistest.Eventually(s, "every key to go", func() bool { return s.redis.Must(s, "DBSIZE").Int == 0 })
-		harness.AwaitNoChannels(s, s.redis.Endpoint)
+		harness.InParallel(s, n, func(i int) error { return cycle(s, first+i) })
+		redistest.Eventually(s, "every key to go", func() bool { return s.Redis.Must(s, "DBSIZE").Int == 0 })
+		harness.AwaitNoChannels(s, s.Redis)
 	}
 	run(cycles, 500) // opens connections and grows buffers
 	goroutines, heap := runtime.NumGoroutine(), liveHeap()
@@ -75,16 +73,16 @@ func TestThousandsOfCyclesLeaveNothingBehind(t *testing.T) {
 	if grown := liveHeap() - heap; grown > 1<<20 {
 		s.Errorf("the heap grew by %d bytes", grown)
 	}
-	if open := len(s.net.Conns()); open > fewConnections {
+	if open := len(s.A.Net.Conns()); open > fewConnections {
 		s.Errorf("%d connections are open", open)
 	}
-	stats := s.a.Stats()
+	stats := s.A.Stats()
 	for state, n := range stats.Leases {
 		if n > 0 {
 			s.Errorf("%d leases are still %v", n, state)
 		}
 	}
-	scripts := s.watch("EVAL")
+	scripts := s.A.Count("EVAL")
 	if redistest.Poll(slack/3, scripts.Fired) || stats.Waiters > 0 {
 		s.Errorf("an idle client has sent %d scripts and has %d waiters", scripts.Hits(), stats.Waiters)
 	}
@@ -99,7 +97,7 @@ func BenchmarkHold100000Locks(b *testing.B) {
 		c := harness.Dial(b, redis.URL())
 		holds := make([]*lock.Held, locks)
 		goroutines, heap := runtime.NumGoroutine(), liveHeap()
-		inParallel(b, locks, func(i int) (err error) {
+		harness.InParallel(b, locks, func(i int) (err error) {
 			holds[i], err = c.Mutex("hold:"+strconv.Itoa(i), lock.Lease(lease)).TryLock(b.Context())
 			return err
 		})
@@ -117,6 +115,6 @@ func BenchmarkHold100000Locks(b *testing.B) {
 		if keys := redis.Must(b, "DBSIZE").Int; keys != locks || renewed < 3*locks || peak > locks/100 {
 			b.Fatalf("%d keys after %d renewals, with up to %d more goroutines", keys, renewed, peak)
 		}
-		inParallel(b, locks, func(i int) error { return holds[i].Unlock() })
+		harness.InParallel(b, locks, func(i int) error { return holds[i].Unlock() })
 	}
 }

@@ -1,11 +1,9 @@
 package network
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,12 +17,12 @@ import (
 const fewConnections = 16
 
 func TestUnlockBeforeTheSubscriptionIsNotMissed(t *testing.T) {
-	s := newScene(t, lock.Config{})
-	h := s.take(s.b)
-	late := s.net.On(proxy.Request(proxy.Word("SUBSCRIBE")), proxy.Hold)
-	w := harness.Wait(s.ctx, s.a.Mutex(name))
-	s.await(late)
-	harness.Release(s, h)
+	s := harness.Pair(t, lock.Config{})
+	h := s.B.Take()
+	late := s.A.Net.On(proxy.Request(proxy.Word("SUBSCRIBE")), proxy.Hold)
+	w := s.Start(s.A.Mutex(name))
+	s.Await(late)
+	s.Unlock(h)
 	late.Remove()
 
 	subscribed := time.Now()
@@ -40,15 +38,15 @@ func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {
 		"deleted, of no TTL": {[]string{"PERSIST", name}, []string{"DEL", name}},
 	} {
 		t.Run(how, func(t *testing.T) {
-			s := newScene(t, lock.Config{})
-			s.redis.Must(s, "HSET", name, "someone:1", "1")
-			s.redis.Must(s, step.before...)
-			tries, start := s.watch(acquire), time.Now()
-			w := s.wait(s.a)
+			s := harness.Pair(t, lock.Config{})
+			s.Redis.Must(s, "HSET", name, "someone:1", "1")
+			s.Redis.Must(s, step.before...)
+			tries, start := s.A.Count(acquire), time.Now()
+			w := s.A.Wait()
 			redistest.Eventually(s, "the waiter to poll", func() bool { return tries.Hits() >= 3 })
 
 			vanished := time.Now()
-			s.redis.Must(s, step.then...)
+			s.Redis.Must(s, step.then...)
 			harness.WantWithin(s, "the wait", w.GrantedAt(s).Sub(vanished), 0, time.Second+slack)
 			if waited := time.Since(start); tries.Hits() > 3+int(2*waited.Seconds()) {
 				s.Errorf("the waiter tried %d times in %v", tries.Hits(), waited)
@@ -58,19 +56,17 @@ func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {
 }
 
 func TestDarkSubscriberConnectionIsReplaced(t *testing.T) {
-	if testing.Short() {
-		t.Skip("waits for a PING to go unanswered")
-	}
-	s := newScene(t, impatient)
+	harness.Slow(t)
+	s := harness.Pair(t, impatient)
 	names := []string{"x", "y", "z"}
 	var holds []*lock.Held
 	var waiters []*harness.Waiter
 	for _, name := range names {
-		holds = append(holds, harness.Take(s.ctx, s, s.b.Mutex(name)))
-		waiters = append(waiters, harness.Wait(s.ctx, s.a.Mutex(name)))
-		harness.AwaitWaiter(s, s.redis.Endpoint, name)
+		holds = append(holds, s.Take(s.B.Mutex(name)))
+		waiters = append(waiters, s.Start(s.A.Mutex(name)))
+		harness.AwaitWaiter(s, s.Redis, name)
 	}
-	conns := s.net.Conns()
+	conns := s.A.Net.Conns()
 	conns[slices.IndexFunc(conns, func(c *proxy.Conn) bool {
 		return c.Sent(proxy.Word("SUBSCRIBE")) && c.Sent(harness.Channel("x"))
 	})].Blackhole()
@@ -78,81 +74,65 @@ func TestDarkSubscriberConnectionIsReplaced(t *testing.T) {
 	// The server still counts the dark connection.
 	for i, name := range names {
 		redistest.Eventually(s, "a second subscription", func() bool {
-			return s.redis.Must(s, "PUBSUB", "NUMSUB", harness.Channel(name)).At(1).Int == 2
+			return s.Redis.Must(s, "PUBSUB", "NUMSUB", harness.Channel(name)).At(1).Int == 2
 		})
-		harness.Release(s, holds[i])
+		s.Unlock(holds[i])
 		waiters[i].Held(s)
 	}
 }
 
 func TestWaiterWaitsThroughAnOutage(t *testing.T) {
-	s := newScene(t, lock.Config{Retries: -1})
-	h := s.take(s.b)
-	w := s.wait(s.a)
-	s.net.Refuse()
-	harness.Release(s, h)
-	time.Sleep(2 * time.Second) // its polls fail meanwhile
-	s.heal()
-	s.wantCount(w.Held(s), 1)
+	s := harness.Pair(t, lock.Config{Retries: -1})
+	h := s.B.Take()
+	w := s.A.Wait()
+	failed := s.A.Net.On(proxy.Request(acquire), proxy.Cut)
+	s.Unlock(h)
+	redistest.Eventually(s, "two tries to fail", func() bool { return failed.Hits() >= 2 })
+	s.A.Heal()
+	s.WantCount(w.Held(s), 1)
 }
 
 func TestWaitThatEndsInAnOutageIsNotBusy(t *testing.T) {
-	s := newScene(t, lock.Config{Retries: -1})
-	s.take(s.b)
-	w := s.wait(s.a, lock.MaxWait(3*time.Second))
-	s.net.Refuse()
+	s := harness.Pair(t, lock.Config{Retries: -1})
+	s.B.Take()
+	w := s.A.Wait(lock.MaxWait(3 * time.Second))
+	s.A.Net.Refuse()
 	harness.WantFailure(s, w.Err(s), name)
 }
 
 func TestThousandsOfWaitersShareAFewConnections(t *testing.T) {
-	s := newSerialScene(t, lock.Config{})
+	s := harness.SerialPair(t, lock.Config{})
 	n := 5000
 	if testing.Short() {
 		n = 500
 	}
-	doomed, cancel := context.WithCancel(s.ctx)
+	doomed, cancel := context.WithCancel(s.Context())
 	defer cancel()
 	holds, waiters := make([]*lock.Held, n), make([]*harness.Waiter, n)
-	inParallel(s, n, func(i int) (err error) {
-		holds[i], err = s.b.Mutex(strconv.Itoa(i), lock.FixedLease(time.Hour)).TryLock(s.ctx)
+	harness.InParallel(s, n, func(i int) (err error) {
+		holds[i], err = s.B.Mutex(strconv.Itoa(i), lock.FixedLease(time.Hour)).TryLock(s.Context())
 		return err
 	})
 	for i := range n {
-		waiters[i] = harness.Wait([]context.Context{doomed, s.ctx}[i%2], s.a.Mutex(strconv.Itoa(i)))
+		waiters[i] = harness.Wait([]context.Context{doomed, s.Context()}[i%2], s.A.Mutex(strconv.Itoa(i)))
 	}
 	redistest.Eventually(s, "every waiter to subscribe", func() bool {
-		return len(s.redis.Strings(s, "PUBSUB", "CHANNELS", "redisson_lock*")) == n
+		return len(s.Redis.Strings(s, "PUBSUB", "CHANNELS", "redisson_lock*")) == n
 	})
 
 	cancel()
 	for i := 0; i < n; i += 2 {
 		harness.WantErr(s, waiters[i].Err(s), context.Canceled)
 	}
-	inParallel(s, n, func(i int) error { return holds[i].Unlock() })
+	harness.InParallel(s, n, func(i int) error { return holds[i].Unlock() })
 	for i := 1; i < n; i += 2 {
 		holds[i/2] = waiters[i].Held(s)
 	}
-	inParallel(s, n/2, func(i int) error { return holds[i].Unlock() })
+	harness.InParallel(s, n/2, func(i int) error { return holds[i].Unlock() })
 
-	harness.AwaitNoChannels(s, s.redis.Endpoint)
-	redistest.Eventually(s, "every key to go", func() bool { return s.redis.Must(s, "DBSIZE").Int == 0 })
-	if opened := s.net.Accepted(); opened > fewConnections {
+	harness.AwaitNoChannels(s, s.Redis)
+	redistest.Eventually(s, "every key to go", func() bool { return s.Redis.Must(s, "DBSIZE").Int == 0 })
+	if opened := s.A.Net.Accepted(); opened > fewConnections {
 		s.Errorf("the waiters opened %d connections", opened)
 	}
-}
-
-// inParallel runs step for 0 to n-1, and fails t if any of them does.
-func inParallel(t testing.TB, n int, step func(i int) error) {
-	t.Helper()
-	errs := make([]error, 64)
-	var workers sync.WaitGroup
-	for w := range errs {
-		workers.Go(func() {
-			for i := w; i < n && errs[w] == nil; i += len(errs) {
-				errs[w] = step(i)
-			}
-		})
-	}
-	workers.Wait()
-	harness.WantErr(t, cmp.Or(errs...), nil)
 }

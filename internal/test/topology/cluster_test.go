@@ -57,7 +57,7 @@ func TestNamesWithBracesWorkOrAreRefusedCleanly(t *testing.T) {
 }
 
 func TestLeasesSurviveAProxyThatHidesItsSlots(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	// A cluster of one, which the proxy passes off as a plain server.
 	node := redistest.Start(t, "cluster-enabled yes")
@@ -92,7 +92,7 @@ func TestLeasesSurviveAProxyThatHidesItsSlots(t *testing.T) {
 }
 
 func TestMutexWorksThroughoutASlotMove(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	a, b := harness.Dial(t, cluster.URL()), harness.Dial(t, cluster.URL())
@@ -103,15 +103,15 @@ func TestMutexWorksThroughoutASlotMove(t *testing.T) {
 	harness.AwaitWaiter(t, shardOf(t, cluster, "a").Primary.Endpoint, "a")
 
 	move, err := cluster.BeginMove("a")
-	check(t, err)
+	harness.Must(t, err)
 	harness.WantHeldFor(t, lease, h)
-	check(t, move.Migrate("a", "{a}moving"))
+	harness.Must(t, move.Migrate("a", "{a}moving"))
 	harness.WantHeldFor(t, lease, h, moving)
 	harness.WantBusy(t, b.Mutex("{a}moving"))
 	harness.Release(t, staying)
 	harness.Release(t, moving)
 	harness.Release(t, harness.Take(t.Context(), t, b.Mutex("{a}moving")))
-	check(t, move.Finish())
+	harness.Must(t, move.Finish())
 	harness.WantHeldFor(t, lease, h)
 
 	harness.AwaitWaiter(t, move.To.Endpoint, "a")
@@ -122,7 +122,7 @@ func TestMutexWorksThroughoutASlotMove(t *testing.T) {
 // A hand-over releases and acquires in one script, so its key can be gone from a
 // migrating slot halfway through.
 func TestHandOversWithinAClientSurviveSlotMoves(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	m := harness.Dial(t, cluster.URL()).Mutex("a")
@@ -157,14 +157,14 @@ func TestHandOversWithinAClientSurviveSlotMoves(t *testing.T) {
 
 	for i := range 10 {
 		move, err := cluster.BeginMove("a")
-		check(t, err)
+		harness.Must(t, err)
 		awaitTurns()
 		if i%2 == 0 {
-			check(t, move.Migrate("a"))
+			harness.Must(t, move.Migrate("a"))
 			awaitTurns()
 		}
-		check(t, move.Finish())
-		check(t, cluster.Settle())
+		harness.Must(t, move.Finish())
+		harness.Must(t, cluster.Settle())
 		awaitTurns()
 	}
 }
@@ -179,11 +179,11 @@ func TestFencedLockWaitsForItsSlotToFinishMoving(t *testing.T) {
 	harness.AwaitWaiter(t, shardOf(t, cluster, "a").Primary.Endpoint, "a")
 
 	move, err := cluster.BeginMove("a")
-	check(t, err)
-	check(t, move.Migrate("a"))
+	harness.Must(t, err)
+	harness.Must(t, move.Migrate("a"))
 	newcomer := harness.Wait(t.Context(), harness.Dial(t, cluster.URL()).Mutex("{a}new", lock.Fenced()))
 	harness.WantHeldFor(t, lease, h)
-	check(t, move.Finish())
+	harness.Must(t, move.Finish())
 
 	wantOn(t, move.To, "{a}new", newcomer.Held(t))
 	wantHandover(t, move.To, h, waiter)
@@ -209,11 +209,11 @@ func failScripts(text string) proxy.Action {
 }
 
 func TestEndlessRedirectsArePacedAndThenFail(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
-	network := startRoutes(t, cluster.Nodes...)
-	c := harness.DialWith(t, lock.Config{Dialer: network.dial}, cluster.URL())
+	network := harness.StartRoutes(t, cluster.Nodes...)
+	c := harness.DialWith(t, lock.Config{Dialer: network.Dial}, cluster.URL())
 	slot := cluster.Nodes[0].Must(t, "CLUSTER", "KEYSLOT", "a").Int
 	var redirects []*proxy.Rule
 	for i, node := range cluster.Nodes {
@@ -235,11 +235,11 @@ func TestEndlessRedirectsArePacedAndThenFail(t *testing.T) {
 }
 
 func TestDarkNodeDelaysNoOtherNodesRenewals(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
-	network := startRoutes(t, cluster.Nodes...)
-	c := harness.DialWith(t, lock.Config{Dialer: network.dial}, cluster.URL())
+	network := harness.StartRoutes(t, cluster.Nodes...)
+	c := harness.DialWith(t, lock.Config{Dialer: network.Dial}, cluster.URL())
 	var holds []*lock.Held
 	for i, name := range spread {
 		holds = append(holds, harness.Take(t.Context(), t, c.Mutex(name, lock.Lease(lease))))
@@ -252,11 +252,11 @@ func TestDarkNodeDelaysNoOtherNodesRenewals(t *testing.T) {
 }
 
 func TestHolderAndWaiterFollowAClusterFailover(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	for name, failOver := range map[string]func(*testing.T, *redistest.Cluster, redistest.Shard){
 		"planned": func(t *testing.T, c *redistest.Cluster, shard redistest.Shard) {
-			check(t, c.Failover(shard.Replicas[0]))
+			harness.Must(t, c.Failover(shard.Replicas[0]))
 		},
 		"the primary dies": func(t *testing.T, _ *redistest.Cluster, shard redistest.Shard) {
 			shard.Primary.Kill()
@@ -279,7 +279,7 @@ func TestHolderAndWaiterFollowAClusterFailover(t *testing.T) {
 }
 
 func TestLockWaitsOutAClusterThatIsDown(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, cluster.URL()).Mutex("a", lock.Fenced()))
@@ -296,8 +296,8 @@ func TestLockWaitsOutAClusterThatIsDown(t *testing.T) {
 	_, err := other.Mutex("{a}other").TryLock(t.Context())
 	harness.WantFailure(t, err, "CLUSTERDOWN")
 
-	check(t, cluster.Nodes[1].Restart())
-	check(t, cluster.Settle())
+	harness.Must(t, cluster.Nodes[1].Restart())
+	harness.Must(t, cluster.Settle())
 	wantHandover(t, primary, h, waiter)
 }
 

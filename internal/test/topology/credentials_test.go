@@ -30,7 +30,7 @@ func TestNothingIsLostWhenThePasswordRotates(t *testing.T) {
 		s.Must(t, "CLIENT", "KILL", "USER", "app")
 		redistest.Eventually(t, "a refused login", func() bool { return len(s.Must(t, "ACL", "LOG").Elems) > 0 })
 		generation.Add(1)
-		awaitRenewal(t, h, 2*lease)
+		harness.AwaitRenewal(t, h, 2*lease)
 	}
 	wantHandover(t, s, h, waiter)
 }

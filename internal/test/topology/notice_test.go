@@ -16,7 +16,7 @@ const promptly = 250 * time.Millisecond
 func trackedKeys(t *testing.T, s *redistest.Server) string {
 	t.Helper()
 	info, err := s.Info("stats")
-	check(t, err)
+	harness.Must(t, err)
 	return info["tracking_total_keys"]
 }
 
@@ -50,7 +50,7 @@ func TestHolderIsToldPromptlyWhenItsKeyGoes(t *testing.T) {
 		},
 		"force-unlocked": func(t *testing.T, s *redistest.Server) {
 			_, err := harness.Dial(t, s.URL()).Mutex("a").ForceUnlock(t.Context())
-			check(t, err)
+			harness.Must(t, err)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -62,7 +62,7 @@ func TestHolderIsToldPromptlyWhenItsKeyGoes(t *testing.T) {
 }
 
 func TestPromptNoticeSurvivesRenewalsAndReconnection(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	s := redistest.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a"))
 	for _, disturb := range [][]string{
@@ -78,22 +78,22 @@ func TestPromptNoticeSurvivesRenewalsAndReconnection(t *testing.T) {
 }
 
 func TestPromptNoticeFollowsASentinelFailover(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	s := redistest.SentinelConfig{}.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a"))
 	primary, err := s.Failover()
-	check(t, err)
+	harness.Must(t, err)
 	wantPromptNotice(t, primary, h, func() { primary.Must(t, "DEL", "a") })
 }
 
 func TestPromptNoticeFollowsASlotMove(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	cluster := redistest.ClusterConfig{}.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, cluster.URL()).Mutex("a"))
 	move, err := cluster.BeginMove("a")
-	check(t, err)
+	harness.Must(t, err)
 	redistest.Eventually(t, "the key to be watched", func() bool { return trackedKeys(t, move.From) != "0" })
-	check(t, move.Finish())
+	harness.Must(t, move.Finish())
 	wantPromptNotice(t, move.To, h, func() { move.To.Must(t, "DEL", "a") })
 }
 
@@ -101,7 +101,7 @@ func TestWithoutTrackingTheNextRenewalTellsTheHolder(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t, "user default on nopass ~* &* +@all -client")
 	h := harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a", lock.Lease(2*lease)))
-	awaitRenewal(t, h, 2*lease)
+	harness.AwaitRenewal(t, h, 2*lease)
 	s.Must(t, "DEL", "a")
 
 	// Had the lease run out instead, the cause would be another.
@@ -112,7 +112,7 @@ func TestWithoutTrackingTheNextRenewalTellsTheHolder(t *testing.T) {
 }
 
 func TestDialWarnsOnceOfAPolicyThatEvictsLocks(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	for policy, want := range map[string]int{"noeviction": 0, "volatile-lru": 1, "allkeys-random": 1} {
 		t.Run(policy, func(t *testing.T) {

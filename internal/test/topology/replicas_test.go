@@ -31,7 +31,7 @@ func TestGrantIsOnTheReplicaWhenLockReturns(t *testing.T) {
 		info, err := replica.Info("replication")
 		return err == nil && info["master_link_status"] == "up"
 	})
-	check(t, primary.AwaitReplicas(1))
+	harness.Must(t, primary.AwaitReplicas(1))
 
 	h := harness.Take(t.Context(), t, harness.Dial(t, primary.URL()).Mutex("a"))
 	wantOn(t, replica, "a", h)
@@ -52,11 +52,11 @@ func TestStalledReplicaMeansNoGrantAndNothingLeft(t *testing.T) {
 	t.Parallel()
 	onEachTopology(t, func(t *testing.T, top topology) {
 		m := harness.DialWith(t, impatient, top.url).Mutex("a")
-		check(t, top.replica.Stall())
+		harness.Must(t, top.replica.Stall())
 		wantUnconfirmedTries(t, m, top.primary)
 
-		check(t, top.replica.Unstall())
-		check(t, top.primary.AwaitReplicas(1))
+		harness.Must(t, top.replica.Unstall())
+		harness.Must(t, top.primary.AwaitReplicas(1))
 		if keys := top.replica.Strings(t, "KEYS", "*"); len(keys) > 0 {
 			t.Errorf("the replica has %q", keys)
 		}
@@ -68,16 +68,16 @@ func TestStalledReplicaIsPromotedWithoutTheUnconfirmedTries(t *testing.T) {
 	t.Parallel()
 	s := redistest.SentinelConfig{}.Start(t)
 	m := harness.DialWith(t, impatient, s.URL()).Mutex("a")
-	check(t, s.Nodes[1].Stall())
+	harness.Must(t, s.Nodes[1].Stall())
 	wantUnconfirmedTries(t, m, s.Nodes[0])
 	primary, err := s.Failover()
-	check(t, err)
-	check(t, primary.Unstall())
+	harness.Must(t, err)
+	harness.Must(t, primary.Unstall())
 
 	if keys := primary.Strings(t, "KEYS", "*"); len(keys) > 0 {
 		t.Errorf("the new primary has %q", keys)
 	}
-	wantOn(t, primary, "a", takeEventually(t, m))
+	wantOn(t, primary, "a", harness.TakeEventually(t, m))
 }
 
 // WAIT on a new connection succeeds at once, unless that connection has written.
@@ -86,7 +86,7 @@ func TestResentAcquireIsNotMistakenForConfirmed(t *testing.T) {
 	primary, replica := startPair(t)
 	p := proxy.Start(t, primary.Addr)
 	m := harness.DialWith(t, impatient, p.URL()).Mutex("a")
-	check(t, replica.Stall())
+	harness.Must(t, replica.Stall())
 	lost := p.Once(proxy.ReplyTo(proxy.Word("acquire")), proxy.Cut)
 
 	_, err := m.TryLock(t.Context())
@@ -97,11 +97,11 @@ func TestResentAcquireIsNotMistakenForConfirmed(t *testing.T) {
 }
 
 func TestUnconfirmedRenewalsEndTheHoldBeforeTheReplicaDropsIt(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	primary, replica := startPair(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, primary.URL()).Mutex("a", lock.Lease(3*lease)))
-	check(t, replica.Stall())
+	harness.Must(t, replica.Stall())
 
 	harness.WantErr(t, harness.AwaitEnd(t, h), lock.ErrLost, watchdog.Unreachable)
 	if ttl := replica.TTL(t, "a"); ttl <= 0 {
@@ -114,7 +114,7 @@ func TestUnlockDoesNotQueueBehindAConfirmation(t *testing.T) {
 	primary, replica := startPair(t)
 	c := harness.DialWith(t, lock.Config{Timeout: 10 * redistest.Patience}, primary.URL())
 	h := harness.Take(t.Context(), t, c.Mutex("a"))
-	check(t, replica.Stall())
+	harness.Must(t, replica.Stall())
 	waiter := harness.Wait(t.Context(), c.Mutex("b"))
 	blocked := func() bool {
 		info, err := primary.Info("clients")
@@ -126,19 +126,19 @@ func TestUnlockDoesNotQueueBehindAConfirmation(t *testing.T) {
 	if !blocked() {
 		t.Error("Unlock outlasted the WAIT")
 	}
-	check(t, replica.Unstall())
+	harness.Must(t, replica.Unstall())
 	harness.Release(t, waiter.Held(t))
 }
 
 func TestDeadReplicaLeavesTheCountWellWithinALease(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	onEachTopology(t, func(t *testing.T, top topology) { wantLocksToOutlast(t, top, top.replica.Kill) })
 }
 
 // It goes on answering sentinels and the cluster bus.
 func TestReplicaThatCannotLogInLeavesTheCount(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	onEachTopology(t, func(t *testing.T, top topology) {
 		wantLocksToOutlast(t, top, func() {
@@ -155,8 +155,8 @@ func wantLocksToOutlast(t *testing.T, top topology, loseReplica func()) {
 	c := harness.Dial(t, top.url)
 	h := harness.Take(t.Context(), t, c.Mutex("a"))
 	loseReplica()
-	harness.Release(t, takeEventually(t, c.Mutex("{a}other")))
-	awaitRenewal(t, h, 30*time.Second)
+	harness.Release(t, harness.TakeEventually(t, c.Mutex("{a}other")))
+	harness.AwaitRenewal(t, h, 30*time.Second)
 }
 
 // The primary calls a replica online as soon as it has sent it a snapshot.
@@ -164,7 +164,7 @@ func TestReplicaThatIsStillLoadingIsNotCounted(t *testing.T) {
 	t.Parallel()
 	primary, replica := redistest.Start(t, "repl-diskless-sync no"), redistest.Start(t, "key-load-delay 100000")
 	primary.Must(t, "EVAL", "for i = 1, 1000 do redis.call('SET', i, '') end", "0") // 100 s to load
-	check(t, replica.Follow(primary))
+	harness.Must(t, replica.Follow(primary))
 	redistest.Eventually(t, "the snapshot to be sent", func() bool {
 		return strings.Contains(firstReplica(t, primary), "state=online,offset=0,")
 	})
@@ -178,12 +178,12 @@ func TestReplicaThatIsStillLoadingIsNotCounted(t *testing.T) {
 func firstReplica(t *testing.T, primary *redistest.Server) string {
 	t.Helper()
 	info, err := primary.Info("replication")
-	check(t, err)
+	harness.Must(t, err)
 	return info["slave0"]
 }
 
 func TestNewReplicaJoinsTheCount(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	primary, replica := redistest.Start(t, "repl-diskless-sync no"), redistest.Start(t)
 	p := proxy.Start(t, primary.Addr)
@@ -194,7 +194,7 @@ func TestNewReplicaJoinsTheCount(t *testing.T) {
 		t.Fatal("WAIT was sent to a primary with no replicas")
 	}
 
-	check(t, replica.Follow(primary))
+	harness.Must(t, replica.Follow(primary))
 	redistest.Eventually(t, "a confirmed grant", func() bool {
 		harness.Release(t, harness.Take(t.Context(), t, m))
 		return confirmed.Fired()
@@ -216,11 +216,11 @@ func TestConfigOverridesTheCount(t *testing.T) {
 	}
 	harness.WantErr(t, try(3), lock.ErrUnconfirmed)
 
-	check(t, replicas[0].Stall())
+	harness.Must(t, replicas[0].Stall())
 	harness.WantErr(t, try(0), lock.ErrUnconfirmed)
 	harness.WantErr(t, try(1), nil)
 
-	check(t, replicas[1].Stall())
+	harness.Must(t, replicas[1].Stall())
 	harness.WantErr(t, try(lock.NoReplicas), nil)
 }
 
@@ -233,7 +233,7 @@ func TestLocksWorkWithOneWarningWhereWaitIsDenied(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			primary, replica := redistest.Start(t, "repl-diskless-sync no", line), redistest.Start(t)
-			check(t, replica.Follow(primary))
+			harness.Must(t, replica.Follow(primary))
 			redistest.Eventually(t, "the replica to confirm a write", func() bool {
 				primary.Must(t, "INCR", "writes")
 				state := firstReplica(t, primary)
@@ -274,15 +274,15 @@ func TestHoldSurvivesAFailoverByDNS(t *testing.T) {
 				func(pk *proxy.Packet) { pk.Data = readOnly.ReplaceAllLiteral(pk.Data, []byte(spelling)) })
 			c := harness.Dial(t, dns.URL())
 			h := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(3*lease)))
-			awaitRenewal(t, h, 3*lease) // so that renewals have a connection to the old primary
+			harness.AwaitRenewal(t, h, 3*lease) // so that renewals have a connection to the old primary
 
 			successor.Must(t, "REPLICAOF", "NO", "ONE")
 			dns.Retarget(successor.Addr)
-			check(t, old.Follow(successor))
-			check(t, successor.AwaitReplicas(1))
+			harness.Must(t, old.Follow(successor))
+			harness.Must(t, successor.AwaitReplicas(1))
 
 			wantOn(t, successor, "b", harness.Take(t.Context(), t, c.Mutex("b")))
-			awaitRenewal(t, h, 3*lease)
+			harness.AwaitRenewal(t, h, 3*lease)
 			harness.Release(t, h)
 			if successor.Exists(t, "a") {
 				t.Error("the unlock did not reach the new primary")

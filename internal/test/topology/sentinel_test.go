@@ -20,7 +20,7 @@ import (
 // the first of them the sentinels still name it. A grant that the new primary
 // lacks would be a second holder in waiting.
 func TestForcedFailoverKeepsEveryGrant(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	for _, replicas := range []int{1, 2} {
 		t.Run(fmt.Sprint(replicas, " replicas"), func(t *testing.T) {
@@ -31,9 +31,9 @@ func TestForcedFailoverKeepsEveryGrant(t *testing.T) {
 
 			stop := lockThroughout(t, s.URL(), veteran)
 			primary, err := s.Failover()
-			check(t, err)
+			harness.Must(t, err)
 			switched := time.Now()
-			awaitRenewal(t, h, 30*time.Second)
+			harness.AwaitRenewal(t, h, 30*time.Second)
 			redistest.Eventually(t, "the old primary to step down", func() bool { return !s.Nodes[0].IsPrimary() })
 			grants := stop()
 
@@ -95,7 +95,7 @@ func lockThroughout(t *testing.T, url string, veteran *lock.Client) (stop func()
 }
 
 func TestHolderAndWaiterOutliveThePrimary(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	s := redistest.SentinelConfig{DownAfter: time.Second}.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a", lock.Fenced()))
@@ -104,7 +104,7 @@ func TestHolderAndWaiterOutliveThePrimary(t *testing.T) {
 
 	s.Nodes[0].Kill()
 	primary, err := s.Successor(s.Nodes[0])
-	check(t, err)
+	harness.Must(t, err)
 	wantHandover(t, primary, h, waiter)
 }
 
@@ -127,11 +127,11 @@ func wantHandover(t *testing.T, primary *redistest.Server, h *lock.Held, waiter 
 }
 
 func TestClientFollowsTwoFailoversWithItsSentinelDark(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	t.Parallel()
 	s := redistest.SentinelConfig{Replicas: 2}.Start(t)
-	network := startRoutes(t, slices.Concat(s.Nodes, s.Sentinels)...)
-	config := lock.Config{Dialer: network.dial}
+	network := harness.StartRoutes(t, slices.Concat(s.Nodes, s.Sentinels)...)
+	config := lock.Config{Dialer: network.Dial}
 	h := harness.Take(t.Context(), t, harness.DialWith(t, config, s.URL()).Mutex("a", lock.Fenced()))
 	waiter := harness.Wait(t.Context(), harness.DialWith(t, config, s.URL()).Mutex("a", lock.Fenced()))
 	harness.AwaitWaiter(t, s.Nodes[0].Endpoint, "a")
@@ -142,14 +142,14 @@ func TestClientFollowsTwoFailoversWithItsSentinelDark(t *testing.T) {
 	network[s.Sentinels[inUse].Addr].Blackhole()
 
 	second, err := s.Failover()
-	check(t, err)
+	harness.Must(t, err)
 	harness.AwaitWaiter(t, second.Endpoint, "a")
 	// Without the first primary, the next failover cannot lead back to it.
 	s.Nodes[0].Kill()
 	third, err := s.Failover()
-	check(t, err)
+	harness.Must(t, err)
 
-	awaitRenewal(t, h, 30*time.Second)
+	harness.AwaitRenewal(t, h, 30*time.Second)
 	wantHandover(t, third, h, waiter)
 }
 
@@ -163,11 +163,11 @@ func TestSentinelURLsWithSeparateCredentials(t *testing.T) {
 	expand := strings.NewReplacer("HOSTS", strings.Join(s.Sentinels.Addrs(), ","),
 		"FIRST", s.Sentinels[0].Addr, "SECOND", s.Sentinels[1].Addr, "NAME", redistest.MasterName).Replace
 	// The servers announce their plain ports, so these routes lead to the secure ones.
-	secure := startRoutes(t, slices.Concat(s.Nodes, s.Sentinels)...)
+	secure := harness.StartRoutes(t, slices.Concat(s.Nodes, s.Sentinels)...)
 	for _, server := range slices.Concat(s.Nodes, s.Sentinels) {
 		secure[server.Addr].Retarget(server.TLSAddr)
 	}
-	withTLS := lock.Config{Dialer: secure.dial, TLS: &tls.Config{RootCAs: ca.Pool}}
+	withTLS := lock.Config{Dialer: secure.Dial, TLS: &tls.Config{RootCAs: ca.Pool}}
 	login := func(user, password string) func(context.Context) (string, string, error) {
 		return func(context.Context) (string, string, error) { return user, password, nil }
 	}

@@ -1,6 +1,4 @@
-package network
-
-// Reaching the server, logging in, and living with few rights.
+package server
 
 import (
 	"context"
@@ -24,10 +22,10 @@ func startWithUser(t *testing.T, rights string, lines ...string) (*redistest.Ser
 	return redis, "redis://app:s3cret@" + redis.Addr
 }
 
-// wantWorkingAt is wantWorking with two new clients.
+// wantWorkingAt is WantWorking with two new clients.
 func wantWorkingAt(t *testing.T, config lock.Config, url string) {
 	t.Helper()
-	wantWorking(t, harness.DialWith(t, config, url), harness.DialWith(t, config, url))
+	harness.WantWorking(t, harness.DialWith(t, config, url), harness.DialWith(t, config, url))
 }
 
 // dialError returns the error of a Dial, closing the client if there is one.
@@ -53,7 +51,7 @@ func TestPasswordIsCheckedAtDialAndNeverShown(t *testing.T) {
 			t.Errorf("the password is in %q", err)
 		}
 	}
-	wantWorking(t, harness.Dial(t, "redis://:s3cret@"+redis.Addr), harness.Dial(t, "redis://s3cret@"+redis.Addr))
+	harness.WantWorking(t, harness.Dial(t, "redis://:s3cret@"+redis.Addr), harness.Dial(t, "redis://s3cret@"+redis.Addr))
 }
 
 // only returns a Config that can reach addr and nothing else.
@@ -100,40 +98,40 @@ func TestCredentialsReplaceThoseInTheURL(t *testing.T) {
 }
 
 func TestDatabasesHaveSeparateLocks(t *testing.T) {
-	s := newScene(t, lock.Config{})
-	s.take(s.b) // in database 0
-	third := harness.Dial(s, s.net.URL()+"/3")
-	wantWorking(s.T, third, harness.Dial(s, s.net.URL()+"?db=3"))
+	s := harness.Pair(t, lock.Config{})
+	s.B.Take() // in database 0
+	third := harness.Dial(s, s.A.Net.URL()+"/3")
+	harness.WantWorking(s, third, harness.Dial(s, s.A.Net.URL()+"?db=3"))
 
-	s.net.Cut() // new connections select it too
-	h := s.take(third)
-	stored, err := s.redis.Session([]string{"SELECT", "3"}, []string{"HEXISTS", name, h.ID()})
+	s.A.Net.Cut() // new connections select it too
+	h := s.Take(third.Mutex(name))
+	stored, err := s.Redis.Session([]string{"SELECT", "3"}, []string{"HEXISTS", name, h.ID()})
 	if err != nil || stored.Int != 1 {
 		s.Errorf("the lock is not in database 3 (%v)", err)
 	}
-	harness.WantFailure(s, dialError(t, lock.Config{}, s.redis.URL()+"/99"), "out of range")
+	harness.WantFailure(s, dialError(t, lock.Config{}, s.Redis.URL()+"/99"), "out of range")
 }
 
 func TestUnixSocket(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Config{Unix: true, Password: "s3cret"}.Start(t)
-	wantWorking(t,
+	harness.WantWorking(t,
 		harness.Dial(t, "unix://:s3cret@"+redis.Socket+"?db=2"),
 		harness.Dial(t, redis.URL()+"/2"))
 }
 
 func TestCustomDialerMakesEveryConnection(t *testing.T) {
-	s := newScene(t, lock.Config{})
+	s := harness.Pair(t, lock.Config{})
 	// The URL's own address refuses, so nothing else can have dialled it.
-	s.net.Refuse()
+	s.A.Net.Refuse()
 	var asked atomic.Pointer[string]
 	config := lock.Config{Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 		asked.Store(&addr)
-		return new(net.Dialer).DialContext(ctx, network, s.redis.Addr)
+		return new(net.Dialer).DialContext(ctx, network, s.Redis.Addr)
 	}}
-	wantWorkingAt(t, config, s.net.URL())
-	if got := *asked.Load(); got != s.net.Addr() {
-		s.Errorf("the dialer was asked for %s, want %s", got, s.net.Addr())
+	wantWorkingAt(t, config, s.A.Net.URL())
+	if got := *asked.Load(); got != s.A.Net.Addr() {
+		s.Errorf("the dialer was asked for %s, want %s", got, s.A.Net.Addr())
 	}
 }
 
@@ -183,18 +181,5 @@ func TestFencedLockWithoutTheClockFailsAndLeavesNothing(t *testing.T) {
 	harness.WantFailure(t, err, name)
 	if keys := redis.Strings(t, "KEYS", "*"); len(keys) > 0 {
 		t.Errorf("left behind: %q", keys)
-	}
-}
-
-func TestDeniedWaitOnAReplicatedServerWarnsOnce(t *testing.T) {
-	t.Parallel()
-	primary, _ := redistest.Config{}.StartReplicated(t, 1)
-	primary.Must(t, "ACL", "SETUSER", "default", "-WAIT")
-
-	var logged harness.Log
-	c := harness.DialWith(t, lock.Config{Logger: logged.Logger()}, primary.URL())
-	wantWorking(t, c, c)
-	if len(logged.Lines("WAIT")) != 1 {
-		t.Errorf("want one warning about WAIT, got %q", logged.Lines(""))
 	}
 }

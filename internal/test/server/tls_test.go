@@ -1,12 +1,13 @@
 //go:build !holdfast_notls
 
-package network
+package server
 
 import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
@@ -18,7 +19,7 @@ func TestTLSWithAPrivateCA(t *testing.T) {
 	ca := redistest.NewCA(t)
 	redis := redistest.Config{TLS: ca, Password: "s3cret"}.Start(t)
 	config := lock.Config{TLS: &tls.Config{RootCAs: ca.Pool}}
-	wantWorking(t,
+	harness.WantWorking(t,
 		harness.DialWith(t, config, "rediss://:s3cret@"+redis.TLSAddr),
 		harness.DialWith(t, config, "redis://:s3cret@"+redis.TLSAddr)) // Config.TLS alone turns it on
 	if config.TLS.ServerName != "" {
@@ -64,6 +65,6 @@ func TestWrongSchemeForThePortIsAnErrorThatMentionsTLS(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Config{TLS: redistest.NewCA(t)}.Start(t)
 	for _, url := range []string{"redis://" + redis.TLSAddr, "rediss://" + redis.Addr} {
-		harness.WantFailure(t, dialError(t, impatient, url), "TLS")
+		harness.WantFailure(t, dialError(t, lock.Config{Timeout: time.Second}, url), "TLS")
 	}
 }

@@ -3,6 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
+	"os"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +14,13 @@ import (
 
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
+
+func TestMain(m *testing.M) {
+	if os.Getenv(relayTarget) != "" {
+		main()
+	}
+	m.Run()
+}
 
 // openDoor is a lock that lets everyone in.
 type openDoor struct{}
@@ -22,14 +33,14 @@ func clientOf(m mutex) client {
 
 func TestALockThatDoesNotExcludeIsCaught(t *testing.T) {
 	open := clientOf(func(context.Context) (held, error) { return openDoor{}, nil })
-	f := fleet{clients: []client{open, open}}
+	f := fleet{clients: []client{open, open}, capacity: 1}
 
-	if err := checkExclusion(open, open); !errors.Is(err, errTwoHolders) {
+	if err := f.checkExclusion(); !errors.Is(err, errTwoHolders) {
 		t.Errorf("before a trial: got %v", err)
 	}
 	for name, r := range map[string]runner{
-		"on a hot name": cycler{f, load{goroutines: 4, hot: true, section: 5 * time.Millisecond}},
-		"in a handoff":  relay{f},
+		"on a hot name": cycler{f, load{goroutines: 4, hot: true, hold: 5 * time.Millisecond}},
+		"in a handoff":  passer{f},
 	} {
 		caught := func() bool {
 			_, err := r.run(20 * time.Millisecond)
@@ -44,7 +55,7 @@ func TestAWaiterThatHangsCountsAndDoesNotStopTheRun(t *testing.T) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	})
-	c := cycler{fleet{clients: []client{stuck}}, load{goroutines: 1}}
+	c := cycler{fleet{clients: []client{stuck}, capacity: 1}, load{goroutines: 1}}
 	redistest.Eventually(t, "the wait to show", func() bool {
 		got, err := c.run(50 * time.Millisecond)
 		if err != nil || got[rate] != 0 {
@@ -54,34 +65,66 @@ func TestAWaiterThatHangsCountsAndDoesNotStopTheRun(t *testing.T) {
 	})
 }
 
-func TestGoalsAreJudgedAgainstTheRightPeer(t *testing.T) {
-	row := func(name string, baseline bool, samples ...sample) *result {
-		return &result{entrant: entrant{name: name, baseline: baseline}, samples: samples}
-	}
-	results := []*result{
-		row("ours", false, sample{rate: 900, longestWait: 20}, sample{rate: 1, longestWait: 20}, sample{rate: 300, longestWait: 20}),
-		row("fastest", true, sample{rate: 200, longestWait: 1000}),
-		row("fairest", true, sample{rate: 100, longestWait: 50}),
-		row("floor", false, sample{rate: 5000, longestWait: 1}),
-	}
-	for _, tc := range []struct {
-		goal goal
-		want []string
-	}{
-		{goal{"ours", rate, 1.5, rate}, []string{"ours", "ops/s", "≥ 1.5×", "1.50×", "fastest", "yes"}},
-		{goal{"ours", longestWait, 0.2, rate}, []string{"ours", "longest wait ms", "≤ 0.2×", "0.02×", "fastest", "yes"}},
-		{goal{"ours", longestWait, 0.2, longestWait}, []string{"ours", "longest wait ms", "≤ 0.2×", "0.40×", "fairest", "NO"}},
-		{goal{who: "ours", metric: memory, bound: 600}, []string{"ours", "B/lock", "≤ 600", "-", "", "NO"}},
-		{goal{who: "absent", metric: rate, bound: 1}, nil},
-	} {
-		if diff := cmp.Diff(tc.want, tc.goal.judge(results)); diff != "" {
-			t.Errorf("%+v (-want +got):\n%s", tc.goal, diff)
+// scripted is an entrant whose slices give these samples in turn, and then the last.
+func scripted(name string, peer bool, samples ...sample) entrant {
+	return entrant{name, peer, once(func(time.Duration) (sample, error) {
+		next := samples[0]
+		if len(samples) > 1 {
+			samples = samples[1:]
 		}
+		return next, nil
+	}).open}
+}
+
+func TestEachFigureIsComparedWithItsBestPeerAndHeatsDoNotCount(t *testing.T) {
+	var out strings.Builder
+	b := &bench{rows: regexp.MustCompile(""), out: printer{w: &out}, details: io.Discard}
+	err := b.compare(trial{
+		title: "Load", contested: []metric{rate, longestWait}, heats: 1, rounds: 1, cold: true,
+		entrants: []entrant{
+			scripted(ours.name, false, sample{rate: 3000, longestWait: 20, leastShare: 0.9}),
+			scripted("lucky", true, sample{rate: 9000, longestWait: 900}, sample{rate: 1000, longestWait: 900}),
+			scripted("fastest", true, sample{rate: 2000, longestWait: 800, leastShare: 0.3}),
+			scripted("fairest", true, sample{rate: 100, longestWait: 50, leastShare: 1}),
+			scripted("dropped", true, sample{rate: 200, longestWait: 60}, sample{rate: 99999}),
+			scripted(floorName, false, sample{rate: 50000}),
+		},
+	}, leastShare)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := `
+### Beside the peers
+
+| Workload | Figure | Best peer | The peer | holdfast | Ratio | Floor |
+|---|---|---|---:|---:|---:|---:|
+| Load | ops/s | fastest | 2,000 | 3,000 | 1.50 | 50,000 |
+|  | longest wait, ms | fairest | 50.0 | 20.0 | 0.40 | - |
+|  | least share of a client | fastest | 0.30 | 0.90 | 3.00 | - |
+`
+	if diff := cmp.Diff(want, out.String()); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
 func TestCellShowsMedianAndSpread(t *testing.T) {
-	if got, want := cell([]float64{1, 180, 200, 220, 9000}), "200 ±10%"; got != want {
-		t.Errorf("got %q, want %q", got, want)
+	r := &result{samples: []sample{{rate: 1}, {rate: 1800}, {rate: 2000, longestScript: 0}, {rate: 2200}, {rate: 9000}}}
+	for m, want := range map[metric]string{rate: "2,000 ±10%", longestScript: "< 0.5", memory: "-"} {
+		if got := r.cell(m); got != want {
+			t.Errorf("%s: got %q, want %q", m.name, got, want)
+		}
+	}
+}
+
+// Only the lower bound is checked, since a loaded machine can add any amount.
+func TestRelayDelaysRoundTrips(t *testing.T) {
+	const roundTrip = 40 * time.Millisecond
+	addr, stop, err := startRelay(redistest.Start(t).Addr, roundTrip)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stop()
+	if got, err := medianRoundTrip(addr); err != nil || got < roundTrip/4 {
+		t.Errorf("a round trip took %v, with error %v; want about %v", got, err, roundTrip)
 	}
 }

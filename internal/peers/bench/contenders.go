@@ -22,15 +22,16 @@ const defaultLease = 30 * time.Second
 // A contender is a library with one choice of settings.
 type contender struct {
 	name     string
-	baseline bool
-	dial     func(addr string, lease time.Duration) (client, error)
+	peer     bool
+	capacity int // how many may hold one name
+	dial     func(s site, lease time.Duration) (client, error)
 }
 
 // A client is what one process would have of a library.
 type client struct {
-	mutex func(name string) mutex
-	close func()
-	stats func() lock.Stats // holdfast only
+	mutex    func(name string) mutex
+	close    func()
+	holdfast *lock.Client // nil for a peer
 }
 
 // A mutex takes one name, waiting until ctx ends, and serves one goroutine.
@@ -44,28 +45,35 @@ type extender interface {
 	extend(ctx context.Context, lease time.Duration) error
 }
 
-// asBaseline returns c as the contender that others are compared with.
-func (c contender) asBaseline() contender {
-	c.baseline = true
+func (c contender) called(name string) contender {
+	c.name = name
 	return c
 }
 
-func holdfast(name string, config lock.Config, options ...lock.Option) contender {
-	return contender{name: name, dial: func(addr string, lease time.Duration) (client, error) {
-		c, err := config.Dial(context.Background(), addr)
+func (c contender) admitting(holders int) contender {
+	c.capacity = holders
+	return c
+}
+
+// holdfast takes one kind of lock, with the default settings.
+func holdfast(name string, k kind) contender {
+	return holdfastBy(name, func(c *lock.Client, name string) mutex { return locking(k(c, name)) })
+}
+
+func holdfastBy(name string, mutexOf func(c *lock.Client, name string) mutex) contender {
+	return contender{name: name, capacity: 1, dial: func(s site, lease time.Duration) (client, error) {
+		config := quiet
+		config.Defaults = []lock.Option{lock.Lease(lease)}
+		c, err := config.Dial(context.Background(), s.addr)
 		if err != nil {
 			return client{}, err
 		}
-		options := append([]lock.Option{lock.Lease(lease)}, options...)
-		return client{
-			mutex: func(name string) mutex {
-				m := c.Mutex(name, options...)
-				return func(ctx context.Context) (held, error) { return m.Lock(ctx) }
-			},
-			close: func() { c.Close() },
-			stats: c.Stats,
-		}, nil
+		return client{mutex: func(name string) mutex { return mutexOf(c, name) }, close: func() { c.Close() }, holdfast: c}, nil
 	}}
+}
+
+func locking(m *lock.Mutex) mutex {
+	return func(ctx context.Context) (held, error) { return m.Lock(ctx) }
 }
 
 // The settings of go-redis's AutoPipeline that did best with one goroutine,
@@ -76,8 +84,8 @@ var (
 )
 
 // goRedis returns a go-redis client, behind AutoPipeline unless that is nil.
-func goRedis(addr string, pipeline *redis.AutoPipelineOptions) (redis.UniversalClient, func(), error) {
-	c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: manyGoroutines})
+func goRedis(s site, pipeline *redis.AutoPipelineOptions) (redis.UniversalClient, func(), error) {
+	c := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: []string{s.addr}, IsClusterMode: s.cluster, PoolSize: manyGoroutines})
 	closeAll := func() { c.Close() }
 	if pipeline == nil {
 		return c, closeAll, nil
@@ -87,8 +95,8 @@ func goRedis(addr string, pipeline *redis.AutoPipelineOptions) (redis.UniversalC
 }
 
 func redsyncPeer(name string, pipeline *redis.AutoPipelineOptions, options ...redsync.Option) contender {
-	return contender{name: name, baseline: true, dial: func(addr string, lease time.Duration) (client, error) {
-		c, closeAll, err := goRedis(addr, pipeline)
+	return contender{name: name, peer: true, capacity: 1, dial: func(s site, lease time.Duration) (client, error) {
+		c, closeAll, err := goRedis(s, pipeline)
 		if err != nil {
 			return client{}, err
 		}
@@ -118,8 +126,8 @@ func (h redsyncHeld) extend(ctx context.Context, _ time.Duration) error {
 
 // redislockPeer needs a retry interval, since by default redislock does not wait.
 func redislockPeer(name string, pipeline *redis.AutoPipelineOptions, retry time.Duration) contender {
-	return contender{name: name, baseline: true, dial: func(addr string, lease time.Duration) (client, error) {
-		c, closeAll, err := goRedis(addr, pipeline)
+	return contender{name: name, peer: true, capacity: 1, dial: func(s site, lease time.Duration) (client, error) {
+		c, closeAll, err := goRedis(s, pipeline)
 		if err != nil {
 			return client{}, err
 		}
@@ -144,9 +152,9 @@ func (h redislockHeld) extend(ctx context.Context, lease time.Duration) error {
 
 // rueidisPeer takes one key a lock, as the others do, where the default is three.
 func rueidisPeer(name string, noLoop bool, flushDelay time.Duration) contender {
-	return contender{name: name, baseline: true, dial: func(addr string, lease time.Duration) (client, error) {
+	return contender{name: name, peer: true, capacity: 1, dial: func(s site, lease time.Duration) (client, error) {
 		locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
-			ClientOption:   rueidis.ClientOption{InitAddress: []string{addr}, MaxFlushDelay: flushDelay},
+			ClientOption:   rueidis.ClientOption{InitAddress: []string{s.addr}, MaxFlushDelay: flushDelay},
 			KeyMajority:    1,
 			KeyValidity:    lease,
 			ExtendInterval: lease / 3,

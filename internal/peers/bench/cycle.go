@@ -17,13 +17,29 @@ type load struct {
 	goroutines int
 	clients    int
 	hot        bool          // all on one name, instead of one each
-	section    time.Duration // for which each lock is held
+	hold       time.Duration // for which each lock is held
+}
+
+func (l load) String() string {
+	text := some(l.goroutines, "goroutine")
+	if l.clients > 1 {
+		text += " in " + some(l.clients, "client")
+	}
+	if l.hot {
+		text += ", one name"
+	} else if l.goroutines > 1 {
+		text += ", a name each"
+	}
+	if l.hold > 0 {
+		text += ", held for " + span(l.hold)
+	}
+	return text
 }
 
 // entrants returns the contenders under this load.
 func (l load) entrants(s site, contenders ...contender) (entrants []entrant) {
 	for _, c := range contenders {
-		entrants = append(entrants, entrant{c.name, c.baseline, func() (runner, error) {
+		entrants = append(entrants, entrant{c.name, c.peer, func() (runner, error) {
 			f, err := c.connect(s, l.clients, defaultLease)
 			return cycler{f, l}, err
 		}})
@@ -39,21 +55,22 @@ type cycler struct {
 
 // A worker is one goroutine of a load.
 type worker struct {
-	mutex   mutex
-	holders *atomic.Int32 // of its name
-	ops     int64
-	longest time.Duration
+	mutex    mutex
+	holders  *atomic.Int64 // of its name
+	capacity int64
+	ops      int64
+	longest  time.Duration
 }
 
 func (c cycler) run(slice time.Duration) (sample, error) {
 	workers := make([]*worker, c.load.goroutines)
 	var name string
-	var holders *atomic.Int32
+	var holders *atomic.Int64
 	for i := range workers {
 		if i == 0 || !c.load.hot {
-			name, holders = freshName(), new(atomic.Int32)
+			name, holders = freshName(), new(atomic.Int64)
 		}
-		workers[i] = &worker{mutex: c.clients[i%len(c.clients)].mutex(name), holders: holders}
+		workers[i] = &worker{mutex: c.clients[i%len(c.clients)].mutex(name), holders: holders, capacity: int64(c.capacity)}
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -63,7 +80,7 @@ func (c cycler) run(slice time.Duration) (sample, error) {
 	used, err := c.site.measure(func() error {
 		go func() {
 			done <- inParallel(len(workers), len(workers), func(i int) error {
-				return workers[i].cycle(ctx, c.load.section, &end)
+				return workers[i].cycle(ctx, c.load.hold, &end)
 			})
 		}()
 		time.Sleep(slice)
@@ -82,7 +99,7 @@ func (c cycler) run(slice time.Duration) (sample, error) {
 
 // cycle locks and unlocks until end is set. A wait that is then unfinished
 // counts for as long as it had lasted.
-func (w *worker) cycle(ctx context.Context, section time.Duration, end *atomic.Pointer[time.Time]) error {
+func (w *worker) cycle(ctx context.Context, hold time.Duration, end *atomic.Pointer[time.Time]) error {
 	// A context each, as requests would have: a shared one has a contended mutex.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -101,15 +118,34 @@ func (w *worker) cycle(ctx context.Context, section time.Duration, end *atomic.P
 		}
 		w.longest = max(w.longest, time.Since(asked))
 
-		if w.holders.Add(1) > 1 {
+		if w.holders.Add(1) > w.capacity {
 			return errTwoHolders
 		}
-		time.Sleep(section)
+		if err := occupy(hold); err != nil {
+			return err
+		}
 		w.holders.Add(-1)
 		if err := h.Unlock(); err != nil {
 			return err
 		}
 		w.ops++
+	}
+	return nil
+}
+
+// longestSpin is the hold from which the time to wake a sleeper matters little.
+const longestSpin = 200 * time.Microsecond
+
+// occupy stands for the work under a lock: a brief one computes, and a longer one
+// waits, as for a database.
+func occupy(d time.Duration) error {
+	if d > longestSpin {
+		return sleepExactly(d)
+	}
+	if d > 0 {
+		for start := time.Now(); time.Since(start) < d; {
+			continue
+		}
 	}
 	return nil
 }
@@ -124,7 +160,7 @@ func (c cycler) summarize(workers []*worker, used usage) sample {
 		longest = max(longest, w.longest)
 	}
 	s := used.per(ops)
-	s[longestWait] = micros(longest) / 1000
+	s[longestWait] = millis(longest)
 	if ops > 0 {
 		equal := float64(ops) / float64(len(byClient))
 		s[leastShare] = float64(slices.Min(byClient)) / equal

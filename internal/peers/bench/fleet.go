@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,26 +13,36 @@ import (
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-var errTwoHolders = errors.New("two holders at once")
+var errTwoHolders = errors.New("more holders at once than the lock allows")
 
 // A fleet is the clients of one contender.
 type fleet struct {
-	site    site
-	clients []client
+	site     site
+	clients  []client
+	capacity int
 }
 
-// connect dials n clients, once the contender has shown that it excludes.
-func (c contender) connect(s site, n int, lease time.Duration) (fleet, error) {
-	f := fleet{site: s}
-	for range max(n, 2) {
-		next, err := c.dial(s.addr, lease)
+// open dials n clients.
+func (c contender) open(s site, n int, lease time.Duration) (fleet, error) {
+	f := fleet{site: s, capacity: c.capacity}
+	for range n {
+		next, err := c.dial(s, lease)
 		if err != nil {
 			f.close()
 			return fleet{}, err
 		}
 		f.clients = append(f.clients, next)
 	}
-	if err := checkExclusion(f.clients[0], f.clients[1]); err != nil {
+	return f, nil
+}
+
+// connect is open, once the contender has shown that it excludes.
+func (c contender) connect(s site, n int, lease time.Duration) (fleet, error) {
+	f, err := c.open(s, max(n, 2), lease)
+	if err != nil {
+		return fleet{}, err
+	}
+	if err := f.checkExclusion(); err != nil {
 		f.close()
 		return fleet{}, err
 	}
@@ -41,27 +52,33 @@ func (c contender) connect(s site, n int, lease time.Duration) (fleet, error) {
 }
 
 func (f fleet) close() {
+	var closing sync.WaitGroup
 	for _, c := range f.clients {
-		c.close()
+		closing.Go(c.close)
 	}
+	closing.Wait()
 }
 
-// checkExclusion fails if one client can take a name that another holds.
+// checkExclusion fails if one client can take a name that another has filled.
 // Workloads on distinct names would never show that by themselves.
-func checkExclusion(holder, rival client) error {
-	name := freshName()
+func (f fleet) checkExclusion() (err error) {
+	if f.capacity == everyone {
+		return nil
+	}
+	name, holds := freshName(), make([]held, f.capacity)
 	ctx, cancel := giveUpAfter(redistest.Patience)
 	defer cancel()
-	h, err := holder.mutex(name)(ctx)
-	if err != nil {
-		return err
+	for i := range holds {
+		if holds[i], err = f.clients[0].mutex(name)(ctx); err != nil {
+			return err
+		}
 	}
 	brief, cancel := giveUpAfter(30 * time.Millisecond)
 	defer cancel()
-	if _, err := rival.mutex(name)(brief); err == nil {
+	if _, err := f.clients[1].mutex(name)(brief); err == nil {
 		return errTwoHolders
 	}
-	return h.Unlock()
+	return inParallel(1, len(holds), func(i int) error { return holds[i].Unlock() })
 }
 
 // giveUpAfter is context.WithTimeout without the deadline, which rueidislock
@@ -75,10 +92,17 @@ func giveUpAfter(d time.Duration) (context.Context, context.CancelFunc) {
 	}
 }
 
-var namesUsed atomic.Int64
+var (
+	namesUsed  atomic.Int64
+	nameLength int // set by its flag
+)
 
 // freshName returns a name that no earlier slice can have left locked.
-func freshName() string { return "bench:" + strconv.FormatInt(namesUsed.Add(1), 10) }
+func freshName() string {
+	const prefix = "bench:"
+	serial := strconv.FormatInt(namesUsed.Add(1), 10)
+	return prefix + strings.Repeat("x", max(0, nameLength-len(prefix)-len(serial))) + serial
+}
 
 func freshNames(n int) []string {
 	names := make([]string, n)

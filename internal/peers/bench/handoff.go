@@ -2,41 +2,59 @@ package main
 
 import (
 	"errors"
+	"maps"
 	"math/rand/v2"
-	"slices"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
 // handoffs returns the contenders, each passing a lock between two clients.
 func handoffs(s site, contenders ...contender) (entrants []entrant) {
 	for _, c := range contenders {
-		entrants = append(entrants, entrant{c.name, c.baseline, func() (runner, error) {
+		entrants = append(entrants, entrant{c.name, c.peer, func() (runner, error) {
 			f, err := c.connect(s, 2, defaultLease)
-			return relay{f}, err
+			return passer{f}, err
 		}})
 	}
 	return entrants
 }
 
-// A relay times from one client's call of Unlock to the other's Lock returning.
-type relay struct{ fleet }
+// A passer passes a name between its two clients.
+type passer struct{ fleet }
 
-func (r relay) run(slice time.Duration) (sample, error) {
-	ctx, cancel := giveUpAfter(slice + grace)
-	defer cancel()
+func (p passer) run(slice time.Duration) (sample, error) {
 	name := freshName()
-	holder, waiter := r.clients[0].mutex(name), r.clients[1].mutex(name)
+	return p.site.passBetween(p.clients[0].mutex(name), p.clients[1].mutex(name), slice)
+}
+
+// passBetween times from one side's call of Unlock to the other's Lock returning.
+// An op is all of one hand-over: the waiter's refusal, the release and the grant.
+func (s site) passBetween(holder, waiter mutex, slice time.Duration) (sample, error) {
+	var times []float64
+	used, err := s.measure(func() (err error) {
+		times, err = pass(holder, waiter, slice)
+		return err
+	})
+	result := used.per(int64(len(times)))
+	maps.Copy(result, timings(times))
+	return result, err
+}
+
+func pass(holder, waiter mutex, slice time.Duration) (times []float64, err error) {
+	ctx, cancel := giveUpAfter(redistest.Patience)
+	defer cancel()
 	h, err := holder(ctx)
 	if err != nil {
 		return nil, err
 	}
+	defer time.AfterFunc(slice+grace, cancel).Stop()
 
 	type grant struct {
 		held held
 		at   time.Time
 		err  error
 	}
-	var times []float64
 	for start := time.Now(); len(times) == 0 || time.Since(start) < slice; holder, waiter = waiter, holder {
 		granted := make(chan grant, 1)
 		go func() {
@@ -50,7 +68,7 @@ func (r relay) run(slice time.Duration) (sample, error) {
 		next := <-granted
 		times = append(times, micros(next.at.Sub(released)))
 		if ctx.Err() != nil {
-			return handoffSample(times), nil // a missed wakeup counts for as long as it lasted
+			return times, nil // a missed wakeup counts for as long as it lasted
 		}
 		if err := errors.Join(err, next.err); err != nil {
 			return nil, err
@@ -60,10 +78,5 @@ func (r relay) run(slice time.Duration) (sample, error) {
 		}
 		h = next.held
 	}
-	return handoffSample(times), h.Unlock()
-}
-
-func handoffSample(times []float64) sample {
-	slices.Sort(times)
-	return sample{handoffMedian: quantile(times, 0.5), handoffTail: quantile(times, 0.99)}
+	return times, h.Unlock()
 }

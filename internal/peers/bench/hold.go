@@ -24,7 +24,7 @@ const shortestInterval = 500 * time.Millisecond
 func (k stock) entrants(s site, contenders ...contender) (entrants []entrant) {
 	for _, c := range contenders {
 		run := once(func(slice time.Duration) (sample, error) { return k.hold(s, c, max(slice, shortestInterval)) })
-		entrants = append(entrants, entrant{c.name, c.baseline, run.open})
+		entrants = append(entrants, entrant{c.name, c.peer, run.open})
 	}
 	return entrants
 }
@@ -44,8 +44,7 @@ func (k stock) hold(s site, c contender, interval time.Duration) (_ sample, err 
 		cancel()
 		f.close()
 		tickers.Wait()
-		_, flushErr := s.servers[0].Do("FLUSHALL")
-		err = errors.Join(err, flushErr)
+		err = errors.Join(err, s.flush())
 		redistest.Poll(redistest.Patience, func() bool { return runtime.NumGoroutine() <= goroutines+manyGoroutines })
 	}()
 
@@ -82,13 +81,13 @@ func (k stock) hold(s site, c contender, interval time.Duration) (_ sample, err 
 	runtime.KeepAlive(names)
 
 	if k.loaded {
-		before := f.clients[0].stats().Renewed
+		before := f.clients[0].holdfast.Stats().Renewed
 		busy, err := cycler{f, load{goroutines: manyGoroutines}}.run(lease + interval/2)
 		if err != nil {
 			return nil, err
 		}
 		result[loadRate] = busy[rate]
-		result[loadRenewals] = float64(f.clients[0].stats().Renewed-before) / float64(k.locks)
+		result[loadRenewals] = float64(f.clients[0].holdfast.Stats().Renewed-before) / float64(k.locks)
 	}
 	gone, err := countLost(s, holds)
 	result[lost] = float64(gone)
@@ -126,10 +125,10 @@ func countLost(s site, holds []held) (int, error) {
 type shift struct{ holders int }
 
 // entrant gives each hold a lease that is renewed at five sixths of the slice.
-func (t shift) entrant(s site, name string, baseline bool, lease func(time.Duration) lock.Option) entrant {
-	return entrant{name, baseline, once(func(slice time.Duration) (sample, error) {
+func (t shift) entrant(s site, name string, lease func(time.Duration) lock.Option) entrant {
+	return entrant{name: name, open: once(func(slice time.Duration) (sample, error) {
 		slice = max(slice, shortestInterval)
-		c, err := lock.Dial(context.Background(), s.addr)
+		c, err := quiet.Dial(context.Background(), s.addr)
 		if err != nil {
 			return nil, err
 		}

@@ -1,12 +1,13 @@
-// Command bench measures holdfast beside redsync, redislock, rueidislock and
-// Redisson, on servers that it starts on loopback, and prints Markdown tables.
+// Command bench measures holdfast, alone and beside redsync, redislock,
+// rueidislock and Redisson, on servers that it starts on loopback. It prints
+// the tables of docs/performance.md, which also gives the method.
 //
 //	go -C internal/peers run ./bench
-//	go -C internal/peers run ./bench -workloads distinct -contenders '^holdfast$' -cpuprofile cpu.prof
+//	go -C internal/peers run ./bench -workloads ^peers -v
+//	go -C internal/peers run ./bench -workloads distinct-256 -rows '^holdfast$' -cpuprofile cpu.prof
 //
-// Contenders take turns in short slices, in a new order each round, so that a
-// noisy machine treats them alike. A missed goal is only reported. A failed
-// lock or unlock, or two holders at once, ends the run with an error.
+// A failed lock or unlock, or two holders at once, fails its workload. The
+// other workloads still run, and the exit code is 1.
 //
 // It runs the redis-server on PATH, or the one that HOLDFAST_TEST_SERVER names.
 package main
@@ -17,13 +18,13 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"regexp"
 	"runtime"
 	"runtime/pprof"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/redistest"
@@ -31,45 +32,84 @@ import (
 
 // bench is one run of the command.
 type bench struct {
-	contenders *regexp.Regexp
-	rounds     int           // 0 for each trial's own
-	slice      time.Duration // 0 for each trial's own
-	section    time.Duration
-	smoke      bool
+	rows      *regexp.Regexp
+	rounds    int            // 0 for each trial's own
+	slice     time.Duration  // 0 for each trial's own
+	hold      *time.Duration // nil for each load's own
+	roundTrip time.Duration
+	scale     float64
+	smoke     bool
 
-	out      io.Writer
-	verdicts [][]string // the rows of the closing table
+	servers deployments
+	out     printer
+	details io.Writer // gets every figure of every row
 }
 
+// A workload is one or more trials, on servers that hold no keys.
+type workload struct {
+	name string
+	run  func(*bench, site) error
+}
+
+// workloads are in the order of their tables.
+var workloads = slices.Concat(peerWorkloads(), kindWorkloads(), commandWorkloads(), crowdWorkloads(), scaleWorkloads())
+
 func main() {
-	if err := run(); err != nil {
+	var err error
+	if target := os.Getenv(relayTarget); target != "" {
+		err = serveRelay(target, os.Getenv(relayRoundTrip))
+	} else {
+		err = run()
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
 func run() (err error) {
-	b := &bench{out: os.Stdout}
-	names := flag.String("workloads", strings.Join(workloadNames(), ","), "the workloads to run, a comma-separated `list`")
-	pattern := flag.String("contenders", "", "run only the contenders that match this `regexp`")
+	b := &bench{out: printer{w: os.Stdout}, details: io.Discard}
+	names := flag.String("workloads", "", "run only the workloads that match this `regexp`")
+	rows := flag.String("rows", "", "run only the contenders, sizes or cases that match this `regexp`, as -v names them")
+	list := flag.Bool("list", false, "print the names of the workloads, and run nothing")
+	verbose := flag.Bool("v", false, "also print every figure of every contender, on standard error")
 	profile := flag.String("cpuprofile", "", "write a CPU profile of the run to this `file`")
 	flag.IntVar(&b.rounds, "rounds", 0, "slices for each contender (default: the workload's own)")
 	flag.DurationVar(&b.slice, "slice", 0, "length of a slice (default: the workload's own)")
-	flag.DurationVar(&b.section, "section", 0, "time for which the hot name is held")
+	flag.Float64Var(&b.scale, "scale", 1, "multiply the numbers of goroutines, locks, permits and waiters by this `factor`")
+	flag.IntVar(&nameLength, "name-length", 0, "pad each lock's name to so many `bytes` (default: about 12)")
+	flag.Func("hold", "in every lock-and-unlock loop, hold for this `duration` (default: the workload's own)", func(text string) error {
+		d, err := time.ParseDuration(text)
+		b.hold = &d
+		return err
+	})
+	flag.DurationVar(&b.roundTrip, "round-trip", time.Millisecond, "the round trip to a distant server")
 	flag.BoolVar(&b.smoke, "smoke", false, "run once, briefly and small: the figures mean nothing")
 	flag.Parse()
-	if flag.NArg() > 0 {
+
+	switch {
+	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: choose with -workloads", flag.Arg(0))
+	case b.rounds < 0 || b.slice < 0 || nameLength < 0 || b.hold != nil && *b.hold < 0:
+		return errors.New("-rounds, -slice, -name-length and -hold cannot be negative")
+	case !(b.scale > 0) || b.roundTrip <= 0:
+		return errors.New("-scale and -round-trip must be above 0")
 	}
-	if b.rounds < 0 || b.slice < 0 || b.section < 0 {
-		return errors.New("-rounds, -slice and -section cannot be negative")
-	}
-	if b.contenders, err = regexp.Compile(*pattern); err != nil {
-		return fmt.Errorf("-contenders: %w", err)
+	if b.rows, err = regexp.Compile(*rows); err != nil {
+		return fmt.Errorf("-rows: %w", err)
 	}
 	chosen, err := choose(*names)
 	if err != nil {
 		return err
+	}
+	if *list {
+		for _, w := range chosen {
+			fmt.Println(w.name)
+		}
+		return nil
+	}
+	if *verbose {
+		b.details = os.Stderr
 	}
 
 	if *profile != "" {
@@ -86,20 +126,18 @@ func run() (err error) {
 	return b.runAll(chosen)
 }
 
-func workloadNames() (names []string) {
-	for _, w := range workloads {
-		names = append(names, w.name)
+func choose(pattern string) (chosen []workload, err error) {
+	names, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, fmt.Errorf("-workloads: %w", err)
 	}
-	return names
-}
-
-func choose(list string) (chosen []workload, err error) {
-	for name := range strings.SplitSeq(list, ",") {
-		i := slices.Index(workloadNames(), strings.TrimSpace(name))
-		if i < 0 {
-			return nil, fmt.Errorf("no workload %q: there are %s", name, strings.Join(workloadNames(), ", "))
+	for _, w := range workloads {
+		if names.MatchString(w.name) {
+			chosen = append(chosen, w)
 		}
-		chosen = append(chosen, workloads[i])
+	}
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no workload matches %q: -list prints their names", pattern)
 	}
 	return chosen, nil
 }
@@ -115,36 +153,43 @@ func (b *bench) runAll(chosen []workload) error {
 		return fmt.Errorf("%s --version: %w", program, err)
 	}
 	version, _, _ = bytes.Cut(version, []byte(" sha="))
-	fmt.Fprintf(b.out, "%s, %s/%s, %d CPUs, %s.\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), version)
-	fmt.Fprintln(b.out, "A cell is the median of its slices ± half their interquartile range.")
+	b.out.line("%s, %s/%s, %d CPUs, %s.", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), version)
 
+	defer b.servers.close()
+	var failures []error
 	for _, w := range chosen {
+		began := time.Now()
 		if err := b.runOne(w); err != nil {
-			return fmt.Errorf("%s: %w", w.name, err)
+			failures = append(failures, fmt.Errorf("%s: %w", w.name, err))
 		}
+		fmt.Fprintf(b.details, "%s took %v.\n", w.name, time.Since(began).Round(100*time.Millisecond))
 	}
-	if len(b.verdicts) > 0 && !b.smoke {
-		fmt.Fprint(b.out, "\n## Goals\n\n")
-		printTable(b.out, []string{"Workload", "Contender", "Figure", "Goal", "Reached", "Against", "Met"}, b.verdicts)
-	}
-	fmt.Fprintf(b.out, "\nTook %v.\n", time.Since(start).Round(time.Second))
-	return nil
+	b.out.line("\nTook %v.", time.Since(start).Round(time.Second))
+	return errors.Join(failures...)
 }
 
-// runOne gives a workload a server of its own, so that it inherits no keys.
 func (b *bench) runOne(w workload) error {
-	server, err := redistest.Config{}.Launch()
+	s, err := b.servers.single()
 	if err != nil {
 		return err
 	}
-	defer server.Close()
-	return w.run(b, siteOf(server))
+	return errors.Join(w.run(b, s), s.flush())
 }
 
-// scale returns a number of locks or goroutines, which a smoke run shrinks.
-func (b *bench) scale(n int) int {
+// size returns a number of goroutines, locks, permits or waiters, as the flags
+// scale it.
+func (b *bench) size(n int) int {
+	scaled := float64(n) * b.scale
 	if b.smoke {
-		return n / 100
+		scaled = min(scaled, 2*math.Sqrt(scaled)) // sizes stay distinct, and small ones as they are
 	}
-	return n
+	return max(1, int(math.Round(scaled)))
+}
+
+// holdFor returns the time for which a load holds each lock.
+func (b *bench) holdFor(usual time.Duration) time.Duration {
+	if b.hold != nil {
+		return *b.hold
+	}
+	return usual
 }

@@ -8,25 +8,14 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/holdfast/holdfast/internal/test/redistest"
 )
-
-// A site is a place to take locks.
-type site struct {
-	addr    string            // what clients dial
-	servers redistest.Servers // whose work is counted
-}
-
-func siteOf(servers ...*redistest.Server) site {
-	return site{addr: servers[0].Addr, servers: servers}
-}
 
 // usage is the work done so far, or between two readings.
 type usage struct {
 	elapsed, client, redis time.Duration
+	inScripts              time.Duration
 	allocations            int64
-	commands               int64 // without the INFO of the readings
+	commands               int64 // between readings, without the first one's INFO
 	scripts                int64
 	expiries               int64 // every contender's renewal sets one
 }
@@ -47,8 +36,9 @@ func (s site) measure(work func() error) (usage, error) {
 		elapsed:     elapsed,
 		client:      after.client - before.client,
 		redis:       after.redis - before.redis,
+		inScripts:   after.inScripts - before.inScripts,
 		allocations: after.allocations - before.allocations,
-		commands:    after.commands - before.commands,
+		commands:    after.commands - before.commands - int64(len(s.servers)),
 		scripts:     after.scripts - before.scripts,
 		expiries:    after.expiries - before.expiries,
 	}, err
@@ -87,7 +77,7 @@ func (u *usage) readServers(s site) error {
 			u.redis += cpu
 		}
 		for field, stats := range info {
-			if command, ok := strings.CutPrefix(field, "cmdstat_"); ok && command != "info" {
+			if command, ok := strings.CutPrefix(field, "cmdstat_"); ok {
 				if err := u.count(command, stats); err != nil {
 					return fmt.Errorf("INFO %s: %w", field, err)
 				}
@@ -99,12 +89,13 @@ func (u *usage) readServers(s site) error {
 
 // count adds one line of INFO commandstats: "calls=3,usec=12,...".
 func (u *usage) count(command, stats string) error {
-	text, _, _ := strings.Cut(strings.TrimPrefix(stats, "calls="), ",")
-	calls, err := strconv.ParseInt(text, 10, 64)
+	var calls, usec int64
+	_, err := fmt.Sscanf(stats, "calls=%d,usec=%d", &calls, &usec)
 	u.commands += calls
 	switch command {
 	case "eval", "evalsha":
 		u.scripts += calls
+		u.inScripts += time.Duration(usec) * time.Microsecond
 	case "pexpire", "pexpireat":
 		u.expiries += calls
 	}
@@ -122,13 +113,39 @@ func (u usage) per(ops int64) sample {
 		rate:        n / u.elapsed.Seconds(),
 		clientCPU:   micros(u.client) / n,
 		redisCPU:    micros(u.redis) / n,
+		scriptTime:  micros(u.inScripts) / n,
 		allocations: float64(u.allocations) / n,
 		scripts:     float64(u.scripts) / n,
 		commands:    float64(u.commands) / n,
 	}
 }
 
-func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+var longestScript = metric{name: "longest script run, ms", resolution: 0.5}
+
+// longestScript returns the longest run in the first server's slow log while
+// work ran, in ms. That is by the clock, so it includes any wait for a core.
+func (s site) longestScript(work func() error) (float64, error) {
+	server := s.servers[0]
+	_, err := server.Session(
+		[]string{"CONFIG", "SET", "slowlog-log-slower-than", strconv.Itoa(int(1000 * longestScript.resolution))},
+		[]string{"CONFIG", "SET", "slowlog-max-len", "10000"},
+		[]string{"SLOWLOG", "RESET"},
+	)
+	if err != nil {
+		return 0, err
+	}
+	if err := work(); err != nil {
+		return 0, err
+	}
+	log, err := server.Do("SLOWLOG", "GET", "10000")
+	var longest int64
+	for _, entry := range log.Elems {
+		if strings.HasPrefix(entry.At(3).At(0).Str, "EVAL") {
+			longest = max(longest, entry.At(2).Int)
+		}
+	}
+	return float64(longest) / 1000, err
+}
 
 // liveBytes returns the size of the live heap and of the goroutines' stacks.
 func liveBytes() int64 {

@@ -11,10 +11,12 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
+const floorName = "floor"
+
 // floor is the least that any lock must do: SET NX and DEL on one connection,
 // for as many names at a time as there would be goroutines.
 func floor(s site, names int) entrant {
-	return entrant{name: "floor: SET and DEL", open: func() (runner, error) {
+	return entrant{name: floorName, open: func() (runner, error) {
 		c, err := net.Dial("tcp", s.addr)
 		if err != nil {
 			return nil, err
@@ -70,17 +72,35 @@ func (r *floorRunner) exchange(commands []byte, want resp.Kind) error {
 
 func (r *floorRunner) close() { r.conn.Close() }
 
+// inProcess is the floor for one name: the load on a lock that needs no server.
+// Nothing about it varies, so its slices are brief.
+func (l load) inProcess(s site) entrant {
+	return entrant{name: floorName, open: once(func(slice time.Duration) (sample, error) {
+		turn := make(channelLock, 1)
+		local := client{mutex: func(string) mutex { return turn.lock }}
+		full, err := cycler{fleet{site: s, clients: []client{local}, capacity: 1}, l}.run(min(slice, 200*time.Millisecond))
+		return sample{rate: full[rate]}, err
+	}).open}
+}
+
+type channelLock chan struct{}
+
+func (l channelLock) lock(context.Context) (held, error) {
+	l <- struct{}{}
+	return l, nil
+}
+
+func (l channelLock) Unlock() error {
+	<-l
+	return nil
+}
+
 // jitTime is how long a JVM runs before it is measured.
 const jitTime = 6 * time.Second
 
-// java returns Redisson with so many threads, each on a name of its own, or
-// nothing on a machine without Java. It is not a Go lock, so not a baseline.
-func (b *bench) java(s site, threads int) []entrant {
-	if err := redisson.Available(); err != nil {
-		fmt.Fprintf(b.out, "\nRedisson is left out: %v.\n", err)
-		return nil
-	}
-	return []entrant{{name: "Redisson " + redisson.V4, open: func() (runner, error) {
+// java returns Redisson with so many threads, each on a name of its own.
+func (b *bench) java(s site, threads int) entrant {
+	return entrant{name: "Redisson " + redisson.V4, open: func() (runner, error) {
 		jvm, err := redisson.Config{Version: redisson.V4, Addr: s.addr}.Start(context.Background())
 		if err != nil {
 			return nil, err
@@ -93,7 +113,7 @@ func (b *bench) java(s site, threads int) []entrant {
 			}
 		}
 		return r, nil
-	}}}
+	}}
 }
 
 type javaRunner struct {

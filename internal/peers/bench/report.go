@@ -3,144 +3,147 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 )
 
-// A metric is one column of a trial. An op is a lock and its unlock.
+// A metric is one kind of figure. Unless its table says otherwise, an op is a
+// lock and its unlock.
 type metric struct {
 	name         string
 	moreIsBetter bool
+	resolution   float64 // less than this cannot be seen
 }
 
 var (
-	rate        = metric{"ops/s", true}
-	clientCPU   = metric{"client µs/op", false}
-	redisCPU    = metric{"Redis µs/op", false}
-	allocations = metric{"allocs/op", false}
-	scripts     = metric{"scripts/op", false}
-	commands    = metric{"commands/op", false} // those that scripts call included
+	rate        = metric{name: "ops/s", moreIsBetter: true}
+	clientCPU   = metric{name: "client µs/op"}
+	redisCPU    = metric{name: "Redis µs/op"}
+	scriptTime  = metric{name: "script µs/op"}
+	allocations = metric{name: "allocations/op"}
+	scripts     = metric{name: "scripts/op"}
+	commands    = metric{name: "commands/op"} // those that scripts call included
 
-	longestWait = metric{"longest wait ms", false}
-	leastShare  = metric{"least client share", true} // 1 is an equal share
-	mostShare   = metric{"most client share", false}
+	longestWait = metric{name: "longest wait, ms"}
+	leastShare  = metric{name: "least share of a client", moreIsBetter: true} // 1 is an equal share
+	mostShare   = metric{name: "greatest share of a client"}
 
-	handoffMedian = metric{"median µs", false}
-	handoffTail   = metric{"p99 µs", false}
+	medianTime = metric{name: "median µs"}
+	tailTime   = metric{name: "99th percentile µs"}
 
-	memory        = metric{"B/lock", false}
-	clientRenewal = metric{"client µs/renewal", false}
-	redisRenewal  = metric{"Redis µs/renewal", false}
-	renewals      = metric{"renewals/lock", true}
-	lost          = metric{"locks lost", false}
-	loadRate      = metric{"ops/s of load", true}
-	loadRenewals  = metric{"renewals/lock under load", true}
-
-	idleCommands = metric{"idle commands/s/name", false}
-	idleScripts  = metric{"idle scripts/s", false}
-	idleCPU      = metric{"idle client µs/s", false}
+	memory        = metric{name: "bytes/lock"}
+	clientRenewal = metric{name: "client µs/renewal"}
+	redisRenewal  = metric{name: "Redis µs/renewal"}
+	renewals      = metric{name: "renewals/lock", moreIsBetter: true}
+	lost          = metric{name: "locks lost"}
+	loadRate      = metric{name: "ops/s of the load", moreIsBetter: true}
+	loadRenewals  = metric{name: "renewals/lock under load", moreIsBetter: true}
 )
 
-// A goal bounds an entrant's median, from below if more is better.
-type goal struct {
-	who    string
-	metric metric
-	bound  float64
-	// If set, the bound is a ratio to the baseline that is best at this.
-	versus metric
+// A printer writes Markdown, a row at a time, so that a long run shows progress.
+type printer struct {
+	w       io.Writer
+	heading string // of the table under way
 }
 
-// best returns the baseline with the best median of m, or nil if there is none.
-func best(results []*result, m metric) (best *result) {
+func (p *printer) line(format string, args ...any) { fmt.Fprintf(p.w, format+"\n", args...) }
+
+// A table has columns of text, and then columns of figures.
+type table struct {
+	heading string
+	text    []string
+	figures []string
+}
+
+// row adds a row to t, which it begins if another table was under way.
+func (p *printer) row(t table, cells ...string) {
+	if p.heading != t.heading {
+		p.heading = t.heading
+		p.line("\n### %s\n", t.heading)
+		p.line("| %s |", strings.Join(slices.Concat(t.text, t.figures), " | "))
+		p.line("|%s%s", strings.Repeat("---|", len(t.text)), strings.Repeat("---:|", len(t.figures)))
+	}
+	p.line("| %s |", strings.Join(cells, " | "))
+}
+
+// list conducts a trial, and prints a row for each entrant under the trial's title.
+func (b *bench) list(t trial, subject string, figures ...metric) error {
+	results, err := b.conduct(t)
 	for _, r := range results {
-		if r.baseline && len(r.values(m)) > 0 && (best == nil || m.reaches(r.median(m), best.median(m))) {
-			best = r
+		b.out.row(table{t.title, []string{subject}, names(figures)}, r.cells(figures)...)
+	}
+	return err
+}
+
+// across conducts a trial, and prints one figure of each entrant, all in one row.
+func (b *bench) across(heading, subject string, t trial, figure metric) error {
+	var columns []string
+	for _, e := range t.entrants {
+		columns = append(columns, e.name)
+	}
+	results, err := b.conduct(t)
+	if len(results) > 0 {
+		cells := []string{t.title}
+		for _, name := range columns {
+			cells = append(cells, named(results, name).cell(figure))
 		}
+		b.out.row(table{heading, []string{subject}, columns}, cells...)
 	}
-	return best
+	return err
 }
 
-// reaches reports whether v is at least as good as bound.
-func (m metric) reaches(v, bound float64) bool {
-	if m.moreIsBetter {
-		return v >= bound
-	}
-	return v <= bound
-}
-
-// judge returns the goal's cells in the closing table, or nil if an entrant
-// that it needs did not run.
-func (g goal) judge(results []*result) []string {
-	i := slices.IndexFunc(results, func(r *result) bool { return r.name == g.who })
-	if i < 0 {
-		return nil
-	}
-	reached, unit, against := results[i].median(g.metric), "", ""
-	if g.versus != (metric{}) {
-		other := best(results, g.versus)
-		if other == nil {
-			return nil
-		}
-		reached, unit, against = reached/other.median(g.metric), "×", other.name
-	}
-	side, met := "≤ ", "NO"
-	if g.metric.moreIsBetter {
-		side = "≥ "
-	}
-	if g.metric.reaches(reached, g.bound) {
-		met = "yes"
-	}
-	return []string{g.who, g.metric.name, fmt.Sprint(side, g.bound, unit), number(reached) + unit, against, met}
-}
-
-// report prints a trial's table, and keeps its verdicts for the end of the run.
-func (b *bench) report(t trial, results []*result) {
-	if len(results) == 0 {
-		fmt.Fprintf(b.out, "\n## %s: no contender matches\n", t.title)
-		return
-	}
-	fmt.Fprintf(b.out, "\n## %s (%d × %v)\n\n", t.title, t.rounds, t.slice)
-	header := []string{"Contender"}
-	for _, m := range t.metrics {
-		header = append(header, m.name)
-	}
-	lead := t.metrics[0]
-	other := best(results, lead)
-	if other != nil {
-		header = append(header, fmt.Sprintf("%s ÷ %s", lead.name, other.name))
-	}
-
-	var rows [][]string
+// detail prints all that was measured, aligned for a terminal.
+func (b *bench) detail(title string, results []*result) {
+	measured := map[metric]bool{}
 	for _, r := range results {
-		row := []string{r.name}
-		for _, m := range t.metrics {
-			row = append(row, cell(r.values(m)))
-		}
-		if other != nil {
-			row = append(row, number(r.median(lead)/other.median(lead)))
-		}
-		rows = append(rows, row)
-	}
-	printTable(b.out, header, rows)
-
-	for _, g := range t.goals {
-		if verdict := g.judge(results); verdict != nil {
-			b.verdicts = append(b.verdicts, append([]string{t.title}, verdict...))
+		for _, s := range r.samples {
+			for m := range s {
+				measured[m] = true
+			}
 		}
 	}
+	figures := slices.SortedFunc(maps.Keys(measured), func(a, b metric) int { return strings.Compare(a.name, b.name) })
+	w := tabwriter.NewWriter(b.details, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "\n%s\n\t%s\n", title, strings.Join(names(figures), "\t"))
+	for _, r := range results {
+		fmt.Fprintln(w, strings.Join(r.cells(figures), "\t"))
+	}
+	w.Flush()
 }
 
-// cell formats the median of sorted values, with their spread if they have one.
-func cell(sorted []float64) string {
+func names(figures []metric) (names []string) {
+	for _, m := range figures {
+		names = append(names, m.name)
+	}
+	return names
+}
+
+// cells returns the entrant's name and its figures.
+func (r *result) cells(figures []metric) []string {
+	cells := []string{r.name}
+	for _, m := range figures {
+		cells = append(cells, r.cell(m))
+	}
+	return cells
+}
+
+// cell formats the median of m, with its spread if that shows.
+func (r *result) cell(m metric) string {
+	sorted := r.values(m)
 	median := quantile(sorted, 0.5)
-	if len(sorted) < 2 || median == 0 {
-		return number(median)
+	if m.resolution > 0 && median < m.resolution {
+		return fmt.Sprint("< ", m.resolution)
 	}
-	spread := (quantile(sorted, 0.75) - quantile(sorted, 0.25)) / 2
-	return fmt.Sprintf("%s ±%.0f%%", number(median), 100*spread/median)
+	spread := 100 * (quantile(sorted, 0.75) - quantile(sorted, 0.25)) / 2 / median
+	if median > 0 && spread > 0.5 {
+		return fmt.Sprintf("%s ±%.0f%%", number(median), spread)
+	}
+	return number(median)
 }
 
 // number formats v with about three digits, and every digit before the point.
@@ -148,8 +151,8 @@ func number(v float64) string {
 	switch {
 	case math.IsNaN(v) || math.IsInf(v, 0):
 		return "-"
-	case v == 0 || v >= 100:
-		return strconv.FormatFloat(v, 'f', 0, 64)
+	case v >= 100 || v == 0:
+		return count(int(math.Round(v)))
 	case v >= 10:
 		return strconv.FormatFloat(v, 'f', 1, 64)
 	default:
@@ -157,12 +160,29 @@ func number(v float64) string {
 	}
 }
 
-// printTable prints a Markdown table that also reads well in a terminal.
-func printTable(out io.Writer, header []string, rows [][]string) {
-	w := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
-	rule := slices.Repeat([]string{"---"}, len(header))
-	for _, row := range slices.Concat([][]string{header, rule}, rows) {
-		fmt.Fprintf(w, "| %s\t|\n", strings.Join(row, "\t| "))
+// count formats n with commas.
+func count(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
 	}
-	w.Flush()
+	return fmt.Sprintf("%s,%03d", count(n/1000), n%1000)
 }
+
+// some formats a number of things, such as "1 goroutine" or "1,000 waiters".
+func some(n int, thing string) string {
+	if n != 1 {
+		thing += "s"
+	}
+	return count(n) + " " + thing
+}
+
+// span formats d as prose does: "50 µs", "1 ms".
+func span(d time.Duration) string {
+	if d < time.Millisecond {
+		return fmt.Sprint(micros(d), " µs")
+	}
+	return fmt.Sprint(millis(d), " ms")
+}
+
+func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -10,22 +10,25 @@ import (
 	"time"
 )
 
-// A trial is one table: entrants that are measured in turns, and their goals.
+// A trial is entrants that are measured in turns.
 type trial struct {
 	title    string
-	metrics  []metric // the first also gets a column of ratios
 	entrants []entrant
-	goals    []goal
 	rounds   int
 	slice    time.Duration
 	cold     bool // slices set up all that they use, so a warm-up would teach nothing
+
+	// With contested figures, only the peers that lead at one of them after so
+	// many rounds of heats go on. The heats count for nothing else.
+	contested []metric
+	heats     int
 }
 
-// An entrant is one row of a trial.
+// An entrant is a contender under a load, or one case of a workload.
 type entrant struct {
-	name     string
-	baseline bool // ratios are to the best of these
-	open     func() (runner, error)
+	name string
+	peer bool // ratios are to the best of these
+	open func() (runner, error)
 }
 
 // A runner measures an entrant, one slice at a time.
@@ -52,48 +55,118 @@ type result struct {
 }
 
 const (
-	warmUp     = 100 * time.Millisecond // fills connection pools and script caches
-	smokeSlice = 20 * time.Millisecond
+	warmUp      = 50 * time.Millisecond // fills connection pools and script caches
+	longestHeat = 300 * time.Millisecond
+	smokeSlice  = 10 * time.Millisecond
 )
 
-// conduct runs a trial and prints it.
-func (b *bench) conduct(t trial) error {
-	t.rounds, t.slice = cmp.Or(b.rounds, t.rounds), cmp.Or(b.slice, t.slice)
+// length returns a trial's rounds and slice, as the flags change them.
+func (b *bench) length(rounds int, slice time.Duration) (int, time.Duration) {
 	if b.smoke {
-		t.rounds, t.slice, t.cold = 1, smokeSlice, true
+		return 1, smokeSlice
 	}
+	return cmp.Or(b.rounds, rounds), cmp.Or(b.slice, slice)
+}
 
-	var results []*result
-	for _, e := range t.entrants {
-		if !b.contenders.MatchString(e.name) {
-			continue
-		}
-		r, err := e.open()
+// conduct runs a trial. The results are in the order of the entrants.
+func (b *bench) conduct(t trial) (results []*result, err error) {
+	t.rounds, t.slice = b.length(t.rounds, t.slice)
+	if b.smoke {
+		t.cold, t.heats = true, 0
+	}
+	t.entrants = slices.DeleteFunc(t.entrants, func(e entrant) bool { return !b.rows.MatchString(e.name) })
+
+	// Opening is mostly waiting, for a rival to be refused.
+	opened := make([]*result, len(t.entrants))
+	err = inParallel(len(opened), len(opened), func(i int) error {
+		r, err := t.entrants[i].open()
 		if err != nil {
-			return fmt.Errorf("%s: %w", e.name, err)
+			return fmt.Errorf("%s: %w", t.entrants[i].name, err)
 		}
-		defer r.close()
-		if !t.cold {
-			if _, err := r.run(warmUp); err != nil {
-				return fmt.Errorf("%s: %w", e.name, err)
-			}
+		opened[i] = &result{entrant: t.entrants[i], runner: r}
+		return nil
+	})
+	for _, r := range opened {
+		if r != nil {
+			defer r.runner.close()
 		}
-		results = append(results, &result{entrant: e, runner: r})
+	}
+	if err != nil {
+		return nil, err
 	}
 
-	for range t.rounds {
+	results = opened
+	if !t.cold {
+		if err := alternate(results, 1, max(warmUp, t.slice/10)); err != nil {
+			return nil, err
+		}
+	}
+	if t.heats > 0 {
+		if err := alternate(results, t.heats, min(t.slice, longestHeat)); err != nil {
+			return nil, err
+		}
+		b.detail(t.title+": heats", results)
+		results = finalists(results, t.contested)
+	}
+	if err := alternate(results, t.rounds, t.slice); err != nil {
+		return nil, err
+	}
+	b.detail(fmt.Sprintf("%s (%d × %v)", t.title, t.rounds, t.slice), results)
+	return results, nil
+}
+
+// alternate replaces the results' samples. Each round has a new order, so that a
+// noisy machine treats all alike.
+func alternate(results []*result, rounds int, slice time.Duration) error {
+	for _, r := range results {
+		r.samples = nil
+	}
+	for range rounds {
 		for _, i := range rand.Perm(len(results)) {
 			r := results[i]
 			runtime.GC() // so that nobody pays for another's garbage
-			s, err := r.runner.run(t.slice)
+			s, err := r.runner.run(slice)
 			if err != nil {
 				return fmt.Errorf("%s: %w", r.name, err)
 			}
 			r.samples = append(r.samples, s)
 		}
 	}
-	b.report(t, results)
 	return nil
+}
+
+// finalists keeps, of the peers, the best two at the first figure and the best at
+// each other one.
+func finalists(results []*result, figures []metric) []*result {
+	var kept []*result
+	for i, m := range figures {
+		peers, places := ranked(results, m), 1
+		if i == 0 {
+			places = 2
+		}
+		kept = append(kept, peers[:min(places, len(peers))]...)
+	}
+	return slices.DeleteFunc(slices.Clone(results), func(r *result) bool { return r.peer && !slices.Contains(kept, r) })
+}
+
+// ranked returns the peers that measured m, best first.
+func ranked(results []*result, m metric) []*result {
+	peers := slices.DeleteFunc(slices.Clone(results), func(r *result) bool { return !r.peer || len(r.values(m)) == 0 })
+	slices.SortFunc(peers, func(a, b *result) int { return cmp.Compare(a.median(m), b.median(m)) })
+	if m.moreIsBetter {
+		slices.Reverse(peers)
+	}
+	return peers
+}
+
+// named returns the result of that name, or one with no samples if it did not run.
+func named(results []*result, name string) *result {
+	for _, r := range results {
+		if r.name == name {
+			return r
+		}
+	}
+	return &result{}
 }
 
 // values returns an entrant's measurements of m, in rising order.

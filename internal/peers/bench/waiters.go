@@ -3,24 +3,67 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/internal/test/tap"
 	"github.com/holdfast/holdfast/lock"
 )
 
+var (
+	idleCommands = metric{name: "commands/s"}
+	idleClient   = metric{name: "client, % of a core"}
+	idleRedis    = metric{name: "Redis, % of a core"}
+	served       = metric{name: "waiters served/s afterwards", moreIsBetter: true}
+	idleDials    = metric{name: "dials/s"}
+)
+
+// idleSlice has one renewal of each default lease in it.
+const idleSlice = defaultLease / 3
+
+func waitingCrowds(b *bench, s site) error {
+	n, clients := b.size(10_000), b.size(100)
+	return b.list(trial{
+		title: "While nothing changes",
+		entrants: []entrant{
+			crowd{mutexOf(lock.Fair()), n, 1}.entrant(s, some(n, "fair waiter")+" on one name"),
+			crowd{mutexOf(), n, n}.entrant(s, some(n, "waiter")+" on a name each"),
+			{name: some(clients, "client") + " that each hold a permit", open: once(func(slice time.Duration) (sample, error) {
+				return holdPermits(s, clients, slice)
+			}).open},
+		},
+		rounds: 1, slice: idleSlice, cold: true,
+	}, "Case", idleCommands, idleClient, idleRedis, served)
+}
+
+// idle measures the background, after time for first tries and subscriptions.
+func (s site) idle(slice time.Duration) (sample, error) {
+	time.Sleep(slice / 8)
+	used, err := s.watch(slice)
+	seconds := used.elapsed.Seconds()
+	return sample{
+		idleCommands: float64(used.commands) / seconds,
+		idleClient:   100 * used.client.Seconds() / seconds,
+		idleRedis:    100 * used.redis.Seconds() / seconds,
+	}, err
+}
+
 // A crowd is waiters on one client, for names that another client holds. It is
 // measured while it waits for a slice, and then while each takes its turn.
-type crowd struct{ waiters, names int }
+type crowd struct {
+	kind           kind
+	waiters, names int
+}
 
-func (c crowd) entrant(s site, name string, baseline bool) entrant {
-	return entrant{name, baseline, once(func(slice time.Duration) (sample, error) { return c.wait(s, slice) }).open}
+func (c crowd) entrant(s site, name string) entrant {
+	return entrant{name: name, open: once(func(slice time.Duration) (sample, error) { return c.wait(s, slice) }).open}
 }
 
 func (c crowd) wait(s site, slice time.Duration) (sample, error) {
 	// No renewal falls within so long a lease, so all traffic is the waiters'.
-	f, err := holdfast("", lock.Config{}).connect(s, 2, time.Hour)
+	f, err := holdfast("", c.kind).connect(s, 2, time.Hour)
 	if err != nil {
 		return nil, err
 	}
@@ -40,9 +83,9 @@ func (c crowd) wait(s site, slice time.Duration) (sample, error) {
 		return nil, err
 	}
 
-	served := make(chan error, 1)
+	done := make(chan error, 1)
 	go func() {
-		served <- inParallel(c.waiters, c.waiters, func(i int) error {
+		done <- inParallel(c.waiters, c.waiters, func(i int) error {
 			h, err := waiter.mutex(names[i%c.names])(ctx)
 			if err != nil {
 				return err
@@ -54,12 +97,11 @@ func (c crowd) wait(s site, slice time.Duration) (sample, error) {
 			return h.Unlock()
 		})
 	}()
-	if !redistest.Poll(redistest.Patience, func() bool { return waiter.stats().Waiters == c.waiters }) {
+	if !redistest.Poll(redistest.Patience, func() bool { return waiter.holdfast.Stats().Waiters == c.waiters }) {
 		return nil, errors.New("the waiters did not all begin to wait")
 	}
-	time.Sleep(slice / 4) // for their first tries and subscriptions
 
-	idle, err := s.watch(slice)
+	result, err := s.idle(slice)
 	if err != nil {
 		return nil, err
 	}
@@ -68,12 +110,82 @@ func (c crowd) wait(s site, slice time.Duration) (sample, error) {
 			holders[i].Add(-1)
 			return holds[i].Unlock()
 		})
-		return errors.Join(err, <-served)
+		return errors.Join(err, <-done)
 	})
-	result := turns.per(int64(c.waiters))
-	seconds := idle.elapsed.Seconds()
-	result[idleCommands] = float64(idle.commands) / seconds / float64(c.names)
-	result[idleScripts] = float64(idle.scripts) / seconds
-	result[idleCPU] = micros(idle.client) / seconds
+	result[served] = turns.per(int64(c.waiters))[rate]
 	return result, err
+}
+
+func holdPermits(s site, clients int, slice time.Duration) (sample, error) {
+	f, err := holdfast("", semaphoreOf(clients)).open(s, clients, defaultLease)
+	if err != nil {
+		return nil, err
+	}
+	defer f.close()
+	ctx, cancel := context.WithTimeout(context.Background(), redistest.Patience)
+	defer cancel()
+	name, holds := freshName(), make([]*lock.Held, clients)
+	for i, c := range f.clients {
+		if holds[i], err = c.holdfast.Semaphore(name, clients).Lock(ctx); err != nil {
+			return nil, err
+		}
+		holds[i].Context() // as a holder that is to be told of a loss does
+	}
+	result, err := s.idle(slice)
+	return result, errors.Join(err, inParallel(clients, clients, func(i int) error { return holds[i].Unlock() }))
+}
+
+// idleClients counts at the client, since a deployment's servers also send each
+// other commands. So all the cases can share one slice.
+func idleClients(b *bench, single site) error {
+	sentinel, err := b.servers.sentinel()
+	if err != nil {
+		return err
+	}
+	cluster, err := b.servers.cluster()
+	if err != nil {
+		return err
+	}
+	doomed, err := b.servers.launch()
+	if err != nil {
+		return err
+	}
+	cases := []struct {
+		name, addr string
+		traffic    tap.Tap
+		before     tap.Counts
+	}{
+		{name: "One server", addr: single.addr},
+		{name: "Sentinel", addr: sentinel.addr},
+		{name: "Cluster of three", addr: cluster.addr},
+		{name: "One server that is down", addr: doomed.Addr},
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), redistest.Patience)
+	defer cancel()
+	for i := range cases {
+		config := quiet
+		config.Dialer = cases[i].traffic.Dial
+		c, err := config.Dial(ctx, cases[i].addr)
+		if err != nil {
+			return fmt.Errorf("%s: %w", cases[i].name, err)
+		}
+		defer c.Close()
+		if err := c.Mutex(freshName()).Do(ctx, nothing); err != nil {
+			return fmt.Errorf("%s: %w", cases[i].name, err)
+		}
+	}
+	doomed.Kill()
+
+	_, slice := b.length(1, idleSlice/2)
+	time.Sleep(slice / 2) // for the backoff to grow
+	for i := range cases {
+		cases[i].before = cases[i].traffic.Counts()
+	}
+	time.Sleep(slice)
+	t := table{"A client that holds and awaits nothing", []string{"Deployment"}, names([]metric{idleCommands, idleDials})}
+	for i := range cases {
+		sent := cases[i].traffic.Counts().Since(cases[i].before)
+		b.out.row(t, cases[i].name, number(float64(sent.Commands)/slice.Seconds()), number(float64(sent.Dials)/slice.Seconds()))
+	}
+	return nil
 }

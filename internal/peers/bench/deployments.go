@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/lock"
+)
+
+// A site is a place to take locks.
+type site struct {
+	addr    string            // what clients dial
+	cluster bool              // which go-redis has to be told
+	servers redistest.Servers // whose work is counted
+}
+
+func siteOf(servers ...*redistest.Server) site {
+	return site{addr: servers[0].Addr, servers: servers}
+}
+
+func (s site) flush() error {
+	for _, server := range s.servers {
+		if _, err := server.Do("FLUSHALL"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deployments launches each kind of site when it is first asked for, and keeps
+// it for the run. A site is returned once it grants without any start-up wait.
+type deployments struct {
+	sites    map[string]site
+	cleanUps []func()
+}
+
+func (d *deployments) close() {
+	for _, cleanUp := range slices.Backward(d.cleanUps) {
+		cleanUp()
+	}
+}
+
+func (d *deployments) get(name string, launch func() (site, error)) (site, error) {
+	if s, ok := d.sites[name]; ok {
+		return s, nil
+	}
+	s, err := launch()
+	if err != nil {
+		return site{}, err
+	}
+	if err := awaitGrants(s.addr); err != nil {
+		return site{}, err
+	}
+	if d.sites == nil {
+		d.sites = map[string]site{}
+	}
+	d.sites[name] = s
+	return s, nil
+}
+
+// awaitGrants takes names enough to reach every primary. holdfast's first client
+// on a server that has just started waits, to learn whether that was a restart.
+func awaitGrants(addr string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), defaultLease+redistest.Patience)
+	defer cancel()
+	c, err := quiet.Dial(ctx, addr)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	const names = 64
+	return inParallel(names, names, func(int) error { return c.Mutex(freshName()).Do(ctx, nothing) })
+}
+
+// quiet is the default settings, without warnings in the midst of the tables.
+var quiet = lock.Config{Logger: slog.New(slog.DiscardHandler)}
+
+func nothing(context.Context) error { return nil }
+
+func (d *deployments) launch(lines ...string) (*redistest.Server, error) {
+	server, err := redistest.Config{Lines: lines}.Launch()
+	if err == nil {
+		d.cleanUps = append(d.cleanUps, server.Close)
+	}
+	return server, err
+}
+
+func (d *deployments) single() (site, error) { return d.independent(0) }
+
+func (d *deployments) independent(i int) (site, error) {
+	return d.get("server "+strconv.Itoa(i), func() (site, error) {
+		server, err := d.launch()
+		if err != nil {
+			return site{}, err
+		}
+		return siteOf(server), nil
+	})
+}
+
+// three returns three independent servers, for a Quorum.
+func (d *deployments) three() (site, error) {
+	var servers redistest.Servers
+	for i := range 3 {
+		s, err := d.independent(i)
+		if err != nil {
+			return site{}, err
+		}
+		servers = append(servers, s.servers...)
+	}
+	return siteOf(servers...), nil
+}
+
+// replicated returns a primary with one replica, whose own work is not counted.
+func (d *deployments) replicated() (site, error) {
+	return d.get("replicated", func() (site, error) {
+		primary, err := d.launch("repl-diskless-sync no")
+		if err != nil {
+			return site{}, err
+		}
+		replica, err := d.launch()
+		if err != nil {
+			return site{}, err
+		}
+		return siteOf(primary), errors.Join(replica.Follow(primary), primary.AwaitReplicas(1))
+	})
+}
+
+func (d *deployments) cluster() (site, error) {
+	return d.get("cluster", func() (site, error) {
+		cluster, err := redistest.ClusterConfig{NodeTimeout: 15 * time.Second}.Launch()
+		if err != nil {
+			return site{}, err
+		}
+		d.cleanUps = append(d.cleanUps, cluster.Close)
+		s := siteOf(cluster.Nodes...)
+		s.cluster = true
+		return s, nil
+	})
+}
+
+// sentinel returns a site that only holdfast can dial.
+func (d *deployments) sentinel() (site, error) {
+	return d.get("sentinel", func() (site, error) {
+		group, err := redistest.SentinelConfig{DownAfter: 30 * time.Second}.Launch()
+		if err != nil {
+			return site{}, err
+		}
+		d.cleanUps = append(d.cleanUps, group.Close)
+		return site{addr: group.URL(), servers: group.Nodes[:1]}, nil
+	})
+}
+
+// distant returns near's server as it is seen over so long a round trip.
+func (d *deployments) distant(near site, roundTrip time.Duration) (site, error) {
+	return d.get("distant "+near.addr, func() (site, error) {
+		addr, stop, err := startRelay(near.addr, roundTrip)
+		if err != nil {
+			return site{}, err
+		}
+		d.cleanUps = append(d.cleanUps, stop)
+		return site{addr: addr, servers: near.servers}, nil
+	})
+}

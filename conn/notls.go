@@ -10,7 +10,8 @@ import (
 // TLSConfig stands in for tls.Config, which this build leaves out.
 type TLSConfig struct{}
 
-func (*Target) tlsConfig(*TLSConfig) (*TLSConfig, error) {
+// Config fails in this build.
+func (TLSOptions) Config(*TLSConfig) (*TLSConfig, error) {
 	return nil, errors.New("TLS was asked for, but this program was built with the tag holdfast_notls")
 }
 

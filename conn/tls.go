@@ -5,26 +5,137 @@ package conn
 import (
 	"cmp"
 	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
 	"net"
+	"slices"
+	"strings"
 )
 
 // TLSConfig is [tls.Config], unless the build tag holdfast_notls is set.
 type TLSConfig = tls.Config
 
-// tlsConfig returns a copy of given, which may be nil, with the URL's settings.
-func (t *Target) tlsConfig(given *TLSConfig) (*TLSConfig, error) {
-	return cmp.Or(given, &TLSConfig{}).Clone(), nil
+// Config returns a copy of given, which may be nil, in which the options fill
+// in what it leaves open.
+func (o TLSOptions) Config(given *TLSConfig) (*TLSConfig, error) {
+	config := cmp.Or(given, &TLSConfig{}).Clone()
+	config.ServerName = cmp.Or(config.ServerName, o.ServerName)
+	config.InsecureSkipVerify = config.InsecureSkipVerify || o.SkipVerify
+	if o.TLS13 {
+		config.MinVersion = tls.VersionTLS13
+	}
+	if o.CA.Path != "" && config.RootCAs == nil {
+		authorities, err := readPEM(o.CA)
+		if err != nil {
+			return nil, err
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, errors.New(o.CA.Setting + ": the file holds no PEM certificate")
+		}
+	}
+	if o.Cert.Path+o.Key.Path != "" && config.Certificates == nil && config.GetClientCertificate == nil {
+		o.Key = cmp.Or(o.Key, o.Cert)
+		current, err := Reloading(o.keyPair, o.Cert, o.Key)
+		if err != nil {
+			return nil, err
+		}
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return current(), nil }
+	}
+	return config, nil
+}
+
+func (o TLSOptions) keyPair() (*tls.Certificate, error) {
+	if o.Cert.Path == "" {
+		return nil, errors.New(o.Key.Setting + " needs a certificate")
+	}
+	cert, err := readPEM(o.Cert)
+	key := cert
+	if err == nil && o.Key.Path != o.Cert.Path {
+		key, err = readPEM(o.Key)
+	}
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil && strings.Contains(string(key), "ENCRYPTED") {
+		err = errors.New("the key has a passphrase; remove it with openssl pkey")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s and its key: %w", o.Cert.Setting, err)
+	}
+	return &pair, nil
+}
+
+// readPEM also parts two blocks that cat has joined on one line.
+func readPEM(f File) ([]byte, error) {
+	lines, err := f.Lines()
+	return []byte(strings.ReplaceAll(strings.Join(lines, "\n"), "----------BEGIN", "-----\n-----BEGIN")), err
 }
 
 // secure wraps the connection to addr in TLS. Aliases are the host names that
 // the deployment gives for addr. The handshake happens on the first write.
 func (t *Target) secure(c net.Conn, config *TLSConfig, addr string, aliases ...string) net.Conn {
-	host, _, _ := net.SplitHostPort(addr)
-	seed, _, _ := net.SplitHostPort(t.Addrs[0])
-	if net.ParseIP(host) != nil && net.ParseIP(seed) == nil {
-		host = seed
+	names := []string{config.ServerName}
+	if config.ServerName == "" {
+		names = t.tlsNames(addr, aliases)
 	}
 	config = config.Clone()
-	config.ServerName = cmp.Or(config.ServerName, host)
+	config.ServerName = names[0]
+	switch {
+	case config.InsecureSkipVerify:
+	case t.TLSOptions.SkipName:
+		verifyAny(config, []string{""})
+	case len(names) > 1:
+		verifyAny(config, names)
+	}
 	return tls.Client(c, config)
+}
+
+// tlsNames returns the names of which the certificate at addr must have one.
+// Clusters and sentinels give nodes by IP address, which certificates seldom
+// list, so such a node may also go by an alias or by any host name of the URL.
+func (t *Target) tlsNames(addr string, aliases []string) (names []string) {
+	host, _, _ := net.SplitHostPort(addr)
+	if net.ParseIP(host) == nil || t.TLSOptions.OwnNames {
+		return []string{host}
+	}
+	names = slices.Clone(aliases)
+	for _, seed := range t.Addrs {
+		if name, _, _ := net.SplitHostPort(seed); net.ParseIP(name) == nil {
+			names = append(names, name)
+		}
+	}
+	return slices.DeleteFunc(append(names, host), func(name string) bool { return name == "" })
+}
+
+// verifyAny replaces package tls's check, which takes one name, with the same
+// check for any of several. The empty name leaves only the check of the issuer.
+// The program's own callbacks still run afterwards, with the verified chains.
+func verifyAny(config *TLSConfig, names []string) {
+	given := config.Clone()
+	config.InsecureSkipVerify, config.VerifyPeerCertificate = true, nil
+	config.VerifyConnection = func(state tls.ConnectionState) (err error) {
+		certs := state.PeerCertificates // never empty on a client
+		i := slices.IndexFunc(names, func(name string) bool { return certs[0].VerifyHostname(name) == nil })
+		options := x509.VerifyOptions{DNSName: names[max(i, 0)], Roots: given.RootCAs, Intermediates: x509.NewCertPool()}
+		if given.Time != nil {
+			options.CurrentTime = given.Time()
+		}
+		var raw [][]byte
+		for _, cert := range certs {
+			options.Intermediates.AddCert(cert)
+			raw = append(raw, cert.Raw)
+		}
+		if state.VerifiedChains, err = certs[0].Verify(options); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: certs, Err: err}
+		}
+		if given.VerifyPeerCertificate != nil {
+			err = given.VerifyPeerCertificate(raw, state.VerifiedChains)
+		}
+		if err == nil && given.VerifyConnection != nil {
+			err = given.VerifyConnection(state)
+		}
+		return err
+	}
 }

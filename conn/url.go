@@ -14,42 +14,70 @@ import (
 
 // Target is what a URL says: where the servers are and how to log in.
 type Target struct {
-	Network  string   // "tcp" or "unix"
-	Addrs    []string // the server, a cluster's seeds, or the sentinels
-	TLS      bool
-	User     string
-	Password string
-	DB       int
+	Network    string   // "tcp" or "unix"
+	Addrs      []string // the server, a cluster's seeds, or the sentinels
+	TLS        bool
+	TLSOptions TLSOptions
+	DB         int
 
-	OneWordLogin bool // the URL has word@host, and Password is that word
+	User, Password string
+	OneWordLogin   bool // the URL has word@host, and Password is that word
 
-	ClientName           string
-	Timeout, DialTimeout time.Duration // 0 if the URL has none
+	Master                         string // the name that the sentinels know the primary by
+	SentinelUser, SentinelPassword string
+	SentinelLoginOptional          bool // it is the data nodes' login, which a sentinel may not want
 
-	Master           string // the name that the sentinels know the primary by
-	SentinelUser     string
-	SentinelPassword string
+	ClientName, KeyPrefix string
+	Timeout, DialTimeout  time.Duration // 0 if the URL has none
 }
 
-// ParseURL reads a URL in any of the forms that docs/settings.md lists.
+// TLSOptions is what a URL or a command line can say about TLS.
+type TLSOptions struct {
+	CA, Cert, Key File   // Key may be left out, if it is in Cert
+	ServerName    string // the one name that every certificate must have
+	OwnNames      bool   // a node's certificate must have the very host that is dialled
+	SkipName      bool   // check who issued the certificate, but not to whom
+	SkipVerify    bool   // check nothing
+	TLS13         bool   // refuse older versions
+}
+
+// ParseURL reads a connection string in any of the forms that docs/settings.md
+// lists.
 //
 // It does not use url.Parse, which refuses lists of hosts, misreads raw
 // passwords and quotes them. Its errors quote nothing but a parameter's name.
 func ParseURL(raw string) (Target, error) {
-	p := urlParser{Target: Target{Network: "tcp"}, port: "6379"}
-	p.parse(strings.Trim(raw, " \t\r\n\"'\ufeff"))
-	if p.err != nil {
+	p := urlParser{Target: Target{Network: "tcp"}}
+	const space, quotes = " \t\r\n\ufeff", `"'`
+	// A quote at the end alone belongs to a password.
+	if raw = strings.Trim(raw, space); strings.IndexAny(raw, quotes) == 0 {
+		raw = strings.Trim(raw, space+quotes)
+	}
+	if isOptionList(raw) {
+		p.optionList(raw)
+	} else {
+		for p.rest = raw; p.err == nil && (p.rest != "" || p.Addrs == nil); {
+			p.url(p.nextURL())
+		}
+	}
+	if p.finish(); p.err != nil {
 		return Target{}, fmt.Errorf("bad Redis URL: %w", p.err)
 	}
 	return p.Target, nil
 }
 
-// urlParser goes on after an error, and keeps the first.
+// urlParser goes on after an error, and keeps the first. A setting stays text
+// until the end, so that "" can mean that it was not given.
 type urlParser struct {
 	Target
-	sentinel bool
-	port, db string
-	err      error
+	err  error
+	rest string // the text that is still to be read
+
+	scheme                         string // as in schemes
+	db, tls, skipVerify, checkName string
+	loginUser, loginPassword       string // from before the @
+	loginIsSentinels               bool
+	afterPassword                  bool // the last parameter was a password
 }
 
 func (p *urlParser) require(ok bool, problem string) {
@@ -58,110 +86,169 @@ func (p *urlParser) require(ok bool, problem string) {
 	}
 }
 
-func (p *urlParser) parse(s string) {
-	if scheme, rest, ok := strings.Cut(s, "://"); ok {
-		p.scheme(strings.ReplaceAll(strings.ToLower(scheme), "-", "+"))
-		s = rest
-	}
-	s, fragment, hasFragment := strings.Cut(p.login(s), "#")
-	p.require(!hasFragment || p.sentinel, "it has a #; in a password, write that as %23")
-	s, query, _ := strings.Cut(s, "?")
-	more := p.query(query)
-	p.set("the primary's name", &p.Master, fragment)
-
-	if p.Network == "unix" {
-		p.require(s != "", "the socket's path is missing")
-		p.Addrs = []string{p.unescape(s)}
-	} else {
-		hosts, path, _ := strings.Cut(s, "/")
-		for _, host := range append(strings.Split(hosts, ","), more...) {
-			p.host(strings.TrimSpace(host))
-		}
-		if p.sentinel && p.Master == "" {
-			name, db, _ := strings.Cut(path, "/")
-			p.Master, path = p.unescape(name), db
-		}
-		p.set("db", &p.db, strings.TrimRight(path, "/"))
-	}
-	p.require(p.Master != "" || !p.sentinel && p.SentinelUser+p.SentinelPassword == "",
-		"the primary's name is missing: write redis+sentinel://host/name")
-	db, err := strconv.ParseUint(cmp.Or(p.db, "0"), 10, 31)
-	p.require(err == nil, "the database is not a number")
-	p.DB = int(db)
+// schemes gives the usual spelling of each scheme, with + in place of -.
+var schemes = map[string]string{
+	"redis": "redis", "valkey": "redis",
+	"rediss": "rediss", "valkeys": "rediss", "redis+ssl": "rediss",
+	"unix": "unix", "redis+unix": "unix", "redis+socket": "unix", "redis+uds": "unix",
+	"redis+sentinel": "redis+sentinel", "valkey+sentinel": "redis+sentinel",
+	"rediss+sentinel": "rediss+sentinel", "valkeys+sentinel": "rediss+sentinel",
 }
 
-func (p *urlParser) scheme(scheme string) {
-	switch scheme, p.sentinel = strings.CutSuffix(scheme, "+sentinel"); scheme {
-	case "redis", "valkey":
-	case "rediss", "valkeys":
-		p.TLS = true
-	case "unix", "redis+unix", "redis+socket", "redis+uds":
-		p.Network = "unix"
-	default:
-		p.require(false, "the scheme is not redis, rediss, valkey, valkeys, unix or redis+sentinel")
+// cutScheme returns "" for a scheme that is missing or unknown.
+func cutScheme(s string) (scheme, rest string) {
+	scheme, rest, ok := strings.Cut(s, "://")
+	if !ok {
+		return "", s
 	}
-	if p.sentinel {
-		p.port = "26379"
+	return schemes[strings.ReplaceAll(strings.ToLower(scheme), "-", "+")], rest
+}
+
+// nextURL takes the first of a list of whole URLs, as a cluster's are given.
+func (p *urlParser) nextURL() (first string) {
+	const separators = ",; \t\r\n"
+	s := p.rest
+	for i, r := range s {
+		if strings.ContainsRune(separators, r) {
+			if scheme, _ := cutScheme(s[i+1 : min(len(s), i+len(",valkeys+sentinel://"))]); scheme != "" {
+				p.rest = s[i+1:]
+				return strings.TrimRight(s[:i], separators)
+			}
+		}
 	}
+	p.rest = ""
+	return s
+}
+
+func (p *urlParser) url(s string) {
+	scheme, rest := cutScheme(s)
+	p.require(scheme != "" || rest == s, "the scheme is not redis, rediss, valkey, valkeys, unix or redis+sentinel")
+	if scheme == "" && strings.HasPrefix(s, "/") && !strings.HasPrefix(s, "//") && !strings.Contains(s, "@") {
+		scheme = "unix"
+	}
+	p.set("the scheme", &p.scheme, cmp.Or(scheme, "redis"))
+	sentinel := strings.HasSuffix(p.scheme, "+sentinel")
+
+	s, fragment, hasFragment := strings.Cut(p.login(rest), "#")
+	p.require(!hasFragment || sentinel, "it has a #; in a password, write that as %23")
+	p.set("the primary's name", &p.Master, p.unescape(fragment))
+	s, query, _ := strings.Cut(s, "?")
+	var more []string
+	for pair := range strings.SplitSeq(query, "&") {
+		if name, value, _ := strings.Cut(pair, "="); name == "addr" {
+			more = append(more, p.unescape(value))
+		} else if pair != "" {
+			p.parameter(name, p.unescape(value))
+		}
+	}
+
+	if p.scheme == "unix" {
+		p.require(s != "", "the socket's path is missing")
+		p.require(p.Addrs == nil, "it has several sockets")
+		p.Network, p.Addrs = "unix", []string{p.unescape(s)}
+		return
+	}
+	hosts, path, _ := strings.Cut(s, "/")
+	for _, host := range append(strings.Split(hosts, ","), more...) {
+		p.host(host, sentinel)
+	}
+	if name, db, _ := strings.Cut(path, "/"); sentinel && (p.Master == "" || p.Master == p.unescape(name) && fragment == "") {
+		p.Master, path = p.unescape(name), db
+	}
+	p.set("db", &p.db, p.unescape(strings.TrimRight(path, "/")))
 }
 
 // login takes the user and password from the front of s. They end at the last
 // @, so that a password may hold a raw @, /, # or ?.
 func (p *urlParser) login(s string) (rest string) {
 	at := strings.LastIndexByte(s, '@')
-	if at < 0 || p.Network == "unix" && s[0] == '/' {
+	if at < 0 || p.scheme == "unix" && s[0] == '/' {
 		return s
 	}
 	_, afterMark, _ := strings.Cut(s[:at], "?")
 	p.require(!strings.Contains(afterMark, "="), "an @ after a ? is ambiguous; in a password, write them as %40 and %3F")
 	user, password, ok := strings.Cut(s[:at], ":")
-	if !ok {
+	if p.OneWordLogin = !ok; p.OneWordLogin {
 		user, password = "", user
 	}
-	p.User, p.Password = p.unescape(user), p.unescape(password)
+	p.set("the user", &p.loginUser, p.unescape(user))
+	p.set("the password", &p.loginPassword, p.unescape(password))
 	return s[at+1:]
 }
 
-// query reads the parameters, and returns the hosts among them.
-func (p *urlParser) query(query string) (hosts []string) {
-	if strings.Contains("&"+query, "&master_name=") {
-		// In go-redis's spelling the login before the @ is the sentinels'.
-		p.SentinelUser, p.SentinelPassword, p.User, p.Password = p.User, p.Password, "", ""
-	}
-	settings := map[string]*string{
-		"db": &p.db, "username": &p.User, "password": &p.Password,
-		"sentinel_username": &p.SentinelUser, "sentinel_password": &p.SentinelPassword,
-		"master_name": &p.Master, "master_set": &p.Master, "sentinelMasterId": &p.Master,
-	}
-	secret := false // what follows may be the rest of a password
-	for pair := range strings.SplitSeq(query, "&") {
-		switch name, value, _ := strings.Cut(pair, "="); {
-		case name == "addr":
-			hosts = append(hosts, p.unescape(value))
-		case settings[name] != nil:
-			p.set(name, settings[name], value)
-			secret = secret || strings.HasSuffix(name, "password")
-		case pair != "":
-			p.require(!secret, "unknown parameter after the password; in a password, write & as %26")
-			p.require(false, "unknown parameter "+strconv.Quote(name))
+// isOptionList tells StackExchange.Redis's host,name=value,… from a URL: there
+// the first = follows a whole word, and nothing of a URL comes before it.
+func isOptionList(s string) bool {
+	head, _, ok := strings.Cut(s, "=")
+	name := head[strings.LastIndexByte(head, ',')+1:]
+	return ok && strings.Contains(s, ",") && !strings.ContainsAny(head, "/?@") && !strings.Contains(name, ":")
+}
+
+// optionList reads that form, which has no escapes.
+func (p *urlParser) optionList(s string) {
+	var hosts []string
+	for p.rest = s; p.rest != ""; {
+		field, rest, _ := strings.Cut(p.rest, ",")
+		if name, value, ok := strings.Cut(field, "="); ok {
+			p.parameter(strings.TrimSpace(name), strings.TrimSpace(value))
+		} else if strings.TrimSpace(field) != "" {
+			p.require(!p.afterPassword || hosts == nil, "a password with a comma needs the form redis://:password@host")
+			hosts = append(hosts, field)
 		}
+		p.rest = rest
 	}
-	return hosts
+	p.require(hosts != nil, "the host is missing")
+	for _, host := range hosts {
+		p.host(host, p.Master != "")
+	}
+	if p.Master != "" && p.SentinelPassword == "" && p.Password != "" {
+		p.SentinelUser, p.SentinelPassword, p.SentinelLoginOptional = cmp.Or(p.SentinelUser, p.User), p.Password, true
+	}
+}
+
+// finish settles what depends on the whole string.
+func (p *urlParser) finish() {
+	user, password := &p.User, &p.Password
+	if p.loginIsSentinels {
+		user, password, p.OneWordLogin = &p.SentinelUser, &p.SentinelPassword, false
+	}
+	if p.OneWordLogin && p.Password != "" { // app@host?password=…
+		p.loginUser, p.loginPassword, p.OneWordLogin = p.loginPassword, "", false
+	}
+	p.set("the user", user, p.loginUser)
+	p.set("the password", password, p.loginPassword)
+	p.require(p.Master != "" || !strings.HasSuffix(p.scheme, "+sentinel") && p.SentinelUser+p.SentinelPassword == "",
+		"the primary's name is missing: write redis+sentinel://host/name")
+
+	db, err := strconv.ParseUint(cmp.Or(p.db, "0"), 10, 31)
+	p.require(err == nil, "the database is not a number")
+	p.DB = int(db)
+
+	if strings.HasPrefix(p.scheme, "rediss") {
+		p.set("TLS", &p.tls, "true")
+	}
+	// Who asks for TLS's protection must not get a connection without it.
+	p.TLS = p.tls == "true" || p.tls == "" && (p.TLS || p.TLSOptions != TLSOptions{})
+	p.TLSOptions.SkipVerify, p.TLSOptions.SkipName = p.skipVerify == "true", p.checkName == "false"
 }
 
 func (p *urlParser) set(name string, setting *string, value string) {
-	value = cmp.Or(p.unescape(value), *setting)
+	value = cmp.Or(value, *setting)
 	p.require(*setting == "" || *setting == value, name+" is given twice, with different values")
 	*setting = value
 }
 
-func (p *urlParser) host(s string) {
+func (p *urlParser) host(s string, sentinel bool) {
+	s = strings.TrimSpace(s)
 	host, port, err := net.SplitHostPort(s)
-	if err != nil {
-		host, port, err = net.SplitHostPort(s + ":" + p.port)
+	if err != nil && sentinel {
+		host, port, err = net.SplitHostPort(s + ":26379")
+	} else if err != nil {
+		host, port, err = net.SplitHostPort(s + ":6379")
 	}
 	host = p.unescape(host) // an IPv6 zone is written %25eth0
-	p.require(err == nil && s != "" && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || strings.ContainsRune("=[]", r) }),
+	p.require(!strings.Contains(s, "="), "in a URL, parameters follow a ?; the form host,name=value has no scheme")
+	p.require(err == nil && s != "" && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || strings.ContainsRune("@[]", r) }),
 		"the host is missing or malformed; an IPv6 address goes in brackets")
 	n, err := strconv.ParseUint(port, 10, 16)
 	p.require(err == nil && n > 0, "the port is not a number from 1 to 65535")

@@ -18,19 +18,19 @@ func (config *Config) apply(t *Target) (err error) {
 	}
 	config.dialTimeout = cmp.Or(config.Timeout, t.DialTimeout, max(t.Timeout, DefaultTimeout))
 	config.Timeout = cmp.Or(config.Timeout, t.Timeout, DefaultTimeout)
-	config.Credentials = withLogin(config.Credentials, t.user(config.Credentials != nil), t.Password)
+	config.Credentials = withLogin(config.Credentials, t.UserFor(config.Credentials != nil), t.Password)
 	config.SentinelCredentials = withLogin(config.SentinelCredentials, t.SentinelUser, t.SentinelPassword)
 	if t.TLS || config.TLS != nil {
-		config.TLS, err = t.tlsConfig(config.TLS)
+		config.TLS, err = t.TLSOptions.Config(config.TLS)
 	}
 	return err
 }
 
-// user returns the URL's user. The one word of app@host is a password, unless
+// UserFor returns the URL's user. The one word of app@host is a password, unless
 // the password comes from elsewhere.
-func (t *Target) user(passwordElsewhere bool) string {
+func (t *Target) UserFor(passwordElsewhere bool) string {
 	if t.OneWordLogin && passwordElsewhere {
-		return t.Password
+		return cmp.Or(t.User, t.Password)
 	}
 	return t.User
 }

@@ -3,6 +3,7 @@ package conn_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -11,7 +12,8 @@ import (
 
 func TestParseURL(t *testing.T) {
 	type target = conn.Target
-	h := []string{"h:6379"}
+	type options = conn.TLSOptions
+	h, two := []string{"h:6379"}, []string{"a:1", "b:2"}
 	sentinels := []string{"a:26379", "b:7"}
 	for url, want := range map[string]target{
 		"redis://h":                    {Addrs: h},
@@ -26,7 +28,7 @@ func TestParseURL(t *testing.T) {
 		"redis://[fe80::1%25eth0]:7":   {Addrs: []string{"[fe80::1%eth0]:7"}},
 		"redis://a:1, [::2],a:1":       {Addrs: []string{"a:1", "[::2]:6379"}},
 		"redis://a:1?addr=b:2":         {Addrs: []string{"a:1", "b:2"}},
-		"redis://pw@h":                 {Addrs: h, Password: "pw"},
+		"redis://pw@h":                 {Addrs: h, Password: "pw", OneWordLogin: true},
 		"redis://:pw@h":                {Addrs: h, Password: "pw"},
 		"u:p:w@h":                      {Addrs: h, User: "u", Password: "p:w"},
 		"redis://u:a+b=c/d@e#f?g@h/1":  {Addrs: h, User: "u", Password: "a+b=c/d@e#f?g", DB: 1},
@@ -37,10 +39,67 @@ func TestParseURL(t *testing.T) {
 		"unix://u:pw@/run/a%20b.sock":  {Network: "unix", Addrs: []string{"/run/a b.sock"}, User: "u", Password: "pw"},
 		"redis+sentinel://:pw@a,b:7/m": {Addrs: sentinels, Master: "m", Password: "pw"},
 		"rediss+sentinel://a,b:7/m/2?sentinel_password=s":         {Addrs: sentinels, Master: "m", TLS: true, DB: 2, SentinelPassword: "s"},
-		"redis-sentinel://pw@a,b:7/2#m":                           {Addrs: sentinels, Master: "m", DB: 2, Password: "pw"},
+		"redis-sentinel://pw@a,b:7/2#m":                           {Addrs: sentinels, Master: "m", DB: 2, Password: "pw", OneWordLogin: true},
 		"redis-sentinel://a,b:7?sentinelMasterId=m":               {Addrs: sentinels, Master: "m"},
 		"redis://:pw@a:26379?master_set=m&addr=b:7":               {Addrs: sentinels, Master: "m", Password: "pw"},
 		"redis://:s@a:26379/1?master_name=m&addr=b:7&password=pw": {Addrs: sentinels, Master: "m", DB: 1, Password: "pw", SentinelPassword: "s"},
+
+		"redis+ssl://h":              {Addrs: h, TLS: true},
+		"/run/r.sock?db=1":           {Network: "unix", Addrs: []string{"/run/r.sock"}, DB: 1},
+		"redis://app@h?password=pw'": {Addrs: h, User: "app", Password: "pw'"},
+		":c2Vj=,x@h":                 {Addrs: h, Password: "c2Vj=,x"},
+
+		// Lists of whole URLs.
+		"redis://:pw@a:1,redis://:pw@b:2":                   {Addrs: two, Password: "pw"},
+		"rediss://u:p,w@a:1/, VALKEYS://b:2/?client_name=x": {Addrs: two, TLS: true, User: "u", Password: "p,w", ClientName: "x"},
+		"redis://a:1;redis://b:2":                           {Addrs: two},
+		"redis://a:1\r\nredis://b:2":                        {Addrs: two},
+		"redis+sentinel://a/m/1,redis+sentinel://b:7/m/1":   {Addrs: sentinels, Master: "m", DB: 1},
+
+		// go-redis and rueidis.
+		"redis://h?dial_timeout=3s&pool_size=10&protocol=3":           {Addrs: h, DialTimeout: 3 * time.Second},
+		"redis://h?read_timeout=6&write_timeout=500ms&client_cache=0": {Addrs: h, Timeout: 6 * time.Second},
+		"redis://h?read_timeout=-1&dial_timeout=0&write_timeout=":     {Addrs: h},
+		"rediss://h?skip_verify=true":                                 {Addrs: h, TLS: true, TLSOptions: options{SkipVerify: true}},
+		"rediss://h?skip_verify=0":                                    {Addrs: h, TLS: true},
+		"redis://h?skip_verify=true":                                  {Addrs: h, TLSOptions: options{SkipVerify: true}},
+		"rediss://h?tls_verify_node_host=true":                        {Addrs: h, TLS: true, TLSOptions: options{OwnNames: true}},
+
+		// redis-py.
+		"redis://h?health_check_interval=30&timeout=20":           {Addrs: h},
+		"redis://h?socket_timeout=0.5&socket_connect_timeout=2":   {Addrs: h, Timeout: 500 * time.Millisecond, DialTimeout: 2 * time.Second},
+		"rediss://h?ssl_cert_reqs=none":                           {Addrs: h, TLS: true, TLSOptions: options{SkipVerify: true}},
+		"rediss://h?ssl_cert_reqs=CERT_NONE":                      {Addrs: h, TLS: true, TLSOptions: options{SkipVerify: true}},
+		"rediss://h?ssl_cert_reqs=optional&ssl_min_version=771":   {Addrs: h, TLS: true},
+		"redis://h?ssl_cert_reqs=required":                        {Addrs: h, TLS: true},
+		"rediss://h?ssl_check_hostname=False&ssl_min_version=772": {Addrs: h, TLS: true, TLSOptions: options{SkipName: true, TLS13: true}},
+		"redis://h?ssl_ca_certs=%2Fca&ssl_certfile=/c&ssl_keyfile=/k": {Addrs: h, TLS: true, TLSOptions: options{
+			CA:   conn.File{Path: "/ca", Setting: "ssl_ca_certs"},
+			Cert: conn.File{Path: "/c", Setting: "ssl_certfile"},
+			Key:  conn.File{Path: "/k", Setting: "ssl_keyfile"},
+		}},
+
+		// ioredis.
+		"redis://h?client_name=api&family=0":                   {Addrs: h, ClientName: "api"},
+		"redis://h?connectionName=api&keyPrefix=app:&tls=true": {Addrs: h, TLS: true, ClientName: "api", KeyPrefix: "app:"},
+		"redis://h?connectTimeout=10000&socketTimeout=750":     {Addrs: h, Timeout: 750 * time.Millisecond, DialTimeout: 10 * time.Second},
+
+		// Lettuce.
+		"redis://h?timeout=10s&database=2&clientName=api&libraryName=x": {Addrs: h, DB: 2, ClientName: "api", Timeout: 10 * time.Second},
+		"redis://h?timeout=5000":     {Addrs: h, Timeout: 5 * time.Second},
+		"rediss://h?verifyPeer=FULL": {Addrs: h, TLS: true},
+		"rediss://h?verifyPeer=CA":   {Addrs: h, TLS: true, TLSOptions: options{SkipName: true}},
+		"rediss://h?verifyPeer=NONE": {Addrs: h, TLS: true, TLSOptions: options{SkipName: true, SkipVerify: true}},
+
+		// StackExchange.Redis.
+		"h:6380,password=c2Vj/cmV0+=,ssl=True,abortConnect=False": {Addrs: []string{"h:6380"}, TLS: true, Password: "c2Vj/cmV0+="},
+		"a:1, b:2, Password = %40@://#?& , USER=u,":               {Addrs: two, User: "u", Password: "%40@://#?&"},
+		"password=pw,h": {Addrs: h, Password: "pw"},
+		"h,defaultDatabase=3,name=api,syncTimeout=4000,$CONFIG=": {Addrs: h, DB: 3, ClientName: "api", Timeout: 4 * time.Second},
+		"h,ssl=true,sslProtocols=Tls12|Tls13,sslHost=x":          {Addrs: h, TLS: true, TLSOptions: options{ServerName: "x"}},
+		"h,ssl=false,sslProtocols=tls13":                         {Addrs: h, TLSOptions: options{TLS13: true}},
+		"a,b:7,serviceName=m,password=pw":                        {Addrs: sentinels, Master: "m", Password: "pw", SentinelPassword: "pw", SentinelLoginOptional: true},
+		"a,b:7,serviceName=m,password=pw,sentinelPassword=s":     {Addrs: sentinels, Master: "m", Password: "pw", SentinelPassword: "s"},
 	} {
 		if want.Network == "" {
 			want.Network = "tcp"
@@ -69,11 +128,35 @@ func TestParseURLNamesTheCauseAndNotThePassword(t *testing.T) {
 		"redis://:secret@h/-1":               "database",
 		"redis://:secret@h/1?db=2":           "db is given twice",
 		"redis://:secret@h?password=x":       "password is given twice",
-		"redis://:secret@h?pool_size=3":      `unknown parameter "pool_size"`,
+		"redis://:secret@h?pool_sise=3":      `unknown parameter "pool_sise"`,
 		"redis+sentinel://:secret@h":         "name is missing",
 		"redis://h?sentinel_password=secret": "name is missing",
-		"h:6380,password=secret=,ssl=True":   "malformed",
 		"unix://":                            "path",
+
+		"redis://:secret@a,redis://:other@b":          "the password is given twice",
+		"redis://:secret@a,rediss://:secret@b":        "the scheme is given twice",
+		"redis://a/1,redis://b/2":                     "db is given twice",
+		"unix:///a,unix:///b":                         "several sockets",
+		"redis://?secret,redis://@h":                  "%2C",
+		"rediss://h?skip_verfy=true":                  `unknown parameter "skip_verfy"`,
+		"rediss://h?skip_verify":                      "skip_verify takes true or false",
+		"rediss://h?skip_verify=secret":               "skip_verify takes true or false",
+		"rediss://h?ssl_cert_reqs=no":                 "ssl_cert_reqs takes",
+		"rediss://h?verifyPeer=false":                 "verifyPeer takes",
+		"rediss://h?skip_verify=true&verifyPeer=FULL": "verifyPeer is given twice",
+		"rediss://h?ssl=false":                        "TLS is given twice",
+		"rediss://h?ssl_validate_ocsp=true":           "ssl_validate_ocsp cannot be honoured",
+		"rediss://h?ssl_password=secret":              "ssl_password is not supported",
+		"redis://h?dial_timeout=soon":                 "dial_timeout takes",
+		"redis://h?read_timeout=NaN":                  "read_timeout takes",
+		"h,password=secret,sssl=True":                 `unknown parameter "sssl"`,
+		"h,password=secret,ssl=True,tunnel=http:x":    `unknown parameter "tunnel"`,
+		"h,password=a,secret=b":                       "after the password",
+		"h,password=a,secret":                         "a password with a comma",
+		"h,$EVAL=run":                                 `unknown parameter "$EVAL"`,
+		"h,sslProtocols=Tls11":                        "must allow Tls12",
+		"password=secret,ssl=true":                    "host is missing",
+		"redis://h:6380,password=secret":              "has no scheme",
 	} {
 		_, err := conn.ParseURL(url)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {

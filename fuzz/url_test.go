@@ -2,6 +2,7 @@ package fuzz
 
 import (
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -10,7 +11,10 @@ import (
 	"github.com/holdfast/holdfast/conn"
 )
 
+var relaxing = regexp.MustCompile(`skip_verify|ssl_cert_reqs|ssl_check_hostname|verifypeer`)
+
 // FuzzParseURL checks that any text gives an error or somewhere to connect to,
+// that certificates are verified unless it says otherwise,
 // and that the white space of a pasted URL changes nothing.
 func FuzzParseURL(f *testing.F) {
 	for _, raw := range []string{
@@ -27,6 +31,9 @@ func FuzzParseURL(f *testing.F) {
 		"redis-sentinel://pw@a.example,b.example/0#main",
 		"redis://a.example:26379/0?master_name=main&addr=b.example:26379",
 		"redis://cache.example:99999/%zz?colour=red",
+		"redis://:pw@a.example:1, redis://:pw@b.example:2",
+		"rediss://cache.example?dial_timeout=3s&pool_size=10&ssl_cert_reqs=none&timeout=5000",
+		"cache.example:6380,password=c2Vj/cmV0+=,ssl=True,abortConnect=False",
 	} {
 		f.Add(raw)
 	}
@@ -34,6 +41,9 @@ func FuzzParseURL(f *testing.F) {
 		target, err := conn.ParseURL(raw)
 		if err == nil && (len(target.Addrs) == 0 || target.DB < 0) {
 			t.Errorf("accepted with addresses %q and database %d", target.Addrs, target.DB)
+		}
+		if o := target.TLSOptions; (o.SkipVerify || o.SkipName) && !relaxing.MatchString(strings.ToLower(raw)) {
+			t.Errorf("verification is skipped, though the URL does not say so: %+v", o)
 		}
 		pasted, pastedErr := conn.ParseURL(" " + raw + "\r\n")
 		if (err == nil) != (pastedErr == nil) {
@@ -51,7 +61,7 @@ func FuzzParseURL(f *testing.F) {
 func FuzzURLPassword(f *testing.F) {
 	const secret = "opensesame"
 	for _, rest := range []string{"cache.example", "cache.example:port/x", "[::1/0?db=1", "a,b/main?colour=red"} {
-		for _, odd := range []string{"", "/", "#", "?", "%", "@", ":", ",", "[", " ", "\n", "://", "?db=", "@a?", "@a/"} {
+		for _, odd := range []string{"", "/", "#", "?", "%", "@", ":", ",", "[", " ", "\n", "://", "?db=", "@a?", "@a/", ",redis://", "=", ",x="} {
 			f.Add(odd, "", rest)
 			f.Add("12", odd, rest)
 		}
@@ -70,6 +80,8 @@ func FuzzURLPassword(f *testing.F) {
 			"app:" + password + "@" + rest,
 			"redis://" + rest + "?password=" + url.QueryEscape(password),
 			"redis+sentinel://" + rest + "?sentinel_password=" + url.QueryEscape(password),
+			"redis://:" + password + "@a.example,redis://:" + password + "@" + rest,
+			"cache.example,password=" + strings.ReplaceAll(password, ",", "") + ",ssl=True," + rest,
 		} {
 			_, err := conn.ParseURL(raw)
 			if err != nil && strings.Contains(strings.ToLower(err.Error()), secret) {

@@ -6,7 +6,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
@@ -26,6 +28,8 @@ func TestPasswordFile(t *testing.T) {
 	h.run("status", "--password-file", "app", "job").omits("other").says(125, "WRONGPASS")
 	h.run("status", "--password-file", "app", "--user", "app", "job").says(0, "free")
 	h.run("status", "--password-file", "app", "--url", "redis://app:stale@"+redis.Addr, "job").says(0, "free")
+	h.run("status", "--password-file", "app", "--url", "redis://app@"+redis.Addr, "job").says(0, "free")
+	h.run("status", "--user", "app", "--url", "redis://other@"+redis.Addr, "job").says(0, "free")
 }
 
 func TestPasswordFileIsReadForEachConnection(t *testing.T) {
@@ -93,6 +97,51 @@ func TestTLSFiles(t *testing.T) {
 	h.run("list", "--cacert=ca", "--cert=both").says(125, "certificate")
 	h.run("list", "--cacert", redistest.NewCA(t).CAFile, "--cert=both", "--sni=cache.test").says(125, "unknown authority")
 	h.run("list", "--cacert=key").says(125, "no PEM certificate")
-	h.run("list", "--cert=cert").says(125, "--cert and --key")
+	h.run("list", "--cert=cert").says(125, "--cert and its key")
 	h.run("list", "--key=key").says(125, "--key needs --cert")
+}
+
+func TestCertificateWithNoAlternativeNames(t *testing.T) {
+	t.Parallel()
+	ca := redistest.NewCA(t).Issue(t)
+	redis := redistest.Config{TLS: ca}.Start(t)
+	h := newHost(t, "rediss://"+redis.TLSAddr)
+	h.run("list", "--cacert", ca.CAFile).says(125, "certificate")
+	h.run("list", "--insecure", "--url", redis.TLSAddr).says(0, "KIND")
+
+	h = newHost(t, "rediss://"+redis.TLSAddr+"?ssl_check_hostname=false")
+	h.run("list", "--cacert", ca.CAFile).says(0, "KIND")
+	h.run("list", "--cacert", redistest.NewCA(t).CAFile).says(125, "unknown authority")
+}
+
+func TestCertificateIsRenewedDuringARun(t *testing.T) {
+	t.Parallel()
+	old, renewed := redistest.NewCA(t), redistest.NewCA(t)
+	redis := redistest.Config{TLS: old, Lines: []string{"tls-auth-clients yes"}}.Start(t)
+	link := proxy.Start(t, redis.TLSAddr)
+	h := newHost(t, "rediss://"+link.Addr())
+	install := func(name, from string) {
+		pem, err := os.ReadFile(from)
+		harness.Must(t, err)
+		h.write(name, string(pem))
+	}
+	// reconnect cuts the run's connections, and waits until it renews again.
+	reconnect := func() {
+		link.Cut()
+		redis.Must(t, "PEXPIRE", "job", "3600000")
+		redistest.Eventually(t, "a renewal", func() bool {
+			ttl := redis.TTL(t, "job")
+			return ttl > 0 && ttl < time.Minute
+		})
+	}
+	install("cert", old.CertFile)
+	install("key", old.KeyFile)
+	p := h.hold("--cacert", old.CAFile, "--cert=cert", "--key=key", "--lease=4s", "job")
+
+	install("cert", renewed.CertFile) // it does not match the key yet
+	reconnect()
+	install("key", renewed.KeyFile)
+	redis.Must(t, "CONFIG", "SET", "tls-ca-cert-file", renewed.CAFile)
+	reconnect()
+	p.release().says(0, "held")
 }

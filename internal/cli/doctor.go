@@ -16,7 +16,6 @@ import (
 
 type doctorCommand struct {
 	server
-	prefix string
 
 	cfg   lock.Config
 	locks *lock.Client
@@ -50,12 +49,6 @@ Exits with 1 if locks do not work, and with 0 if they do, even after warnings.`,
 		examples: `  holdfast doctor --url rediss://cache.internal:6380
   holdfast doctor --user app --password-file /run/secrets/redis --prefix app:`,
 	}
-}
-
-func (d *doctorCommand) flags() []flag {
-	return append([]flag{
-		{"", "prefix", "TEXT", "start the trial lock's name with TEXT, for an ACL", text(&d.prefix)},
-	}, d.server.flags()...)
 }
 
 func (d *doctorCommand) execute(args arguments) (int, error) {

@@ -1,13 +1,9 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"log/slog"
 	"os"
 	"strings"
@@ -17,68 +13,80 @@ import (
 	"github.com/holdfast/holdfast/lock"
 )
 
-const (
-	defaultURL = "redis://localhost:6379"
-	// maxSecretFile is far more than any bundle of certificates.
-	maxSecretFile = 4 << 20
-)
+const defaultURL = "redis://localhost:6379"
 
-// server holds the flags that every subcommand has: where Redis is and how to
-// log in.
+// server holds the flags that every subcommand has: where Redis is, how to log
+// in, and what goes before each name.
 type server struct {
-	url, user, passwordFile string
-	caFile, certFile        string
-	keyFile, serverName     string
-	timeout                 time.Duration
+	url, user, prefix string
+	passwordFile      conn.File
+	tls               conn.TLSOptions
+	timeout           time.Duration
+
+	target conn.Target // the URL's settings, once config has read it
 }
 
 func (s *server) flags() []flag {
 	return []flag{
 		{"u", "url", "URL", "the server (default: $HOLDFAST_URL, $REDIS_URL, localhost)", text(&s.url)},
+		{"", "prefix", "TEXT", "put TEXT before every name (default: $HOLDFAST_PREFIX)", text(&s.prefix)},
 		{"", "user", "NAME", "log in as this ACL user", text(&s.user)},
-		{"", "password-file", "FILE", "read the password from FILE", text(&s.passwordFile)},
-		{"", "cacert", "FILE", "use TLS, and trust only these authorities (PEM)", text(&s.caFile)},
-		{"", "cert", "FILE", "use TLS, with this client certificate (PEM)", text(&s.certFile)},
-		{"", "key", "FILE", "its private key (default: in the --cert file)", text(&s.keyFile)},
-		{"", "sni", "HOST", "use TLS, and expect this name in the certificate", text(&s.serverName)},
-		{"", "timeout", "DURATION", "wait this long for each reply (default 3s)", duration(&s.timeout, time.Millisecond)},
+		{"", "password-file", "FILE", "read the password from FILE", secretFile(&s.passwordFile, "--password-file")},
+		{"", "cacert", "FILE", "use TLS, and trust only these authorities (PEM)", secretFile(&s.tls.CA, "--cacert")},
+		{"", "cert", "FILE", "use TLS, with this client certificate (PEM)", secretFile(&s.tls.Cert, "--cert")},
+		{"", "key", "FILE", "its private key (default: in the --cert file)", secretFile(&s.tls.Key, "--key")},
+		{"", "sni", "HOST", "use TLS, and expect this name in the certificate", text(&s.tls.ServerName)},
+		{"", "insecure", "", "use TLS, and accept any certificate", enable(&s.tls.SkipVerify)},
+		{"", "timeout", "DURATION", "wait this long for each reply (default: the URL's, or 3s)", duration(&s.timeout, time.Millisecond)},
 	}
 }
 
-func (s *server) replyTimeout() time.Duration { return cmp.Or(s.timeout, 3*time.Second) }
+func secretFile(f *conn.File, flag string) func(string) error {
+	return func(path string) error {
+		f.Setting = flag
+		return text(&f.Path)(path)
+	}
+}
+
+func (s *server) replyTimeout() time.Duration {
+	return cmp.Or(s.timeout, s.target.Timeout, conn.DefaultTimeout)
+}
+
+func trimmedEnv(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func (s *server) resolveURL() string {
-	env := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-	return cmp.Or(s.url, env("HOLDFAST_URL"), env("REDIS_URL"), defaultURL)
+	return cmp.Or(s.url, trimmedEnv("HOLDFAST_URL"), trimmedEnv("REDIS_URL"), defaultURL)
 }
 
-// config reads the files that the flags name. The library's warnings are left
-// out: doctor gives them, with their fixes.
-func (s *server) config() (lock.Config, error) {
-	cfg := lock.Config{Timeout: s.replyTimeout(), Logger: slog.New(slog.DiscardHandler)}
-	target, err := conn.ParseURL(s.resolveURL())
-	if err != nil {
+// config reads the URL and the files that the flags name, and settles s.prefix
+// and s.user. The library's warnings are left out: doctor gives them, with
+// their fixes.
+func (s *server) config() (cfg lock.Config, err error) {
+	if s.target, err = conn.ParseURL(s.resolveURL()); err != nil {
 		return cfg, err
 	}
-	if s.caFile != "" || s.certFile != "" || s.keyFile != "" || s.serverName != "" {
-		if cfg.TLS, err = s.tlsConfig(); err != nil {
+	s.prefix = cmp.Or(s.prefix, trimmedEnv("HOLDFAST_PREFIX"), s.target.KeyPrefix)
+	s.user = cmp.Or(s.user, s.target.UserFor(s.passwordFile.Path != ""))
+	cfg = lock.Config{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)}
+
+	if s.tls.Key.Path != "" && s.tls.Cert.Path == "" {
+		return cfg, usageError("--key needs --cert")
+	}
+	if s.tls != (conn.TLSOptions{}) {
+		if cfg.TLS, err = s.tls.Config(nil); err != nil {
 			return cfg, err
 		}
 	}
-	s.user = cmp.Or(s.user, target.User)
-	password := target.Password
-	if s.passwordFile != "" {
-		if password, err = readPassword(s.passwordFile); err != nil {
+
+	password := func() string { return s.target.Password }
+	if s.passwordFile.Path != "" {
+		read := func() (string, error) { return readPassword(s.passwordFile) }
+		if password, err = conn.Reloading(read, s.passwordFile); err != nil {
 			return cfg, err
 		}
 	}
-	cfg.Credentials = func(context.Context) (string, string, error) {
-		// A file may be rotated under a long run. A pipe can be read only once.
-		if info, err := os.Stat(s.passwordFile); err == nil && info.Mode().IsRegular() {
-			current, err := readPassword(s.passwordFile)
-			return s.user, current, err
-		}
-		return s.user, password, nil
+	if s.passwordFile.Path != "" || s.user != "" {
+		cfg.Credentials = func(context.Context) (string, string, error) { return s.user, password(), nil }
 	}
 	return cfg, nil
 }
@@ -97,40 +105,16 @@ func (s *server) dialBoth(ctx context.Context, cfg lock.Config) (*lock.Client, *
 	return locks, nodes, nil
 }
 
-// readPassword takes the file's one line, without the white space around it.
-func readPassword(path string) (string, error) {
-	data, err := readSecret("--password-file", path)
-	password := string(bytes.TrimSpace(data))
-	switch {
+// readPassword takes the file's one line.
+func readPassword(f conn.File) (string, error) {
+	switch lines, err := f.Lines(); {
 	case err != nil:
 		return "", err
-	case password == "":
-		return "", errors.New("--password-file: the file is empty")
-	case strings.ContainsAny(password, "\r\n"):
-		return "", errors.New("--password-file: the file has several lines; it must hold only the password")
+	case len(lines) == 0:
+		return "", errors.New(f.Setting + ": the file is empty")
+	case len(lines) > 1:
+		return "", errors.New(f.Setting + ": the file has several lines; it must hold only the password")
+	default:
+		return lines[0], nil
 	}
-	return password, nil
-}
-
-// readSecret reads a text file without its byte order mark. Errors name the
-// flag, not the path, which could be the secret itself given by mistake.
-func readSecret(flag, path string) ([]byte, error) {
-	var data []byte
-	file, err := os.Open(path)
-	if err == nil {
-		defer file.Close()
-		data, err = io.ReadAll(io.LimitReader(file, maxSecretFile+1))
-	}
-	var pathErr *fs.PathError
-	switch {
-	case errors.As(err, &pathErr):
-		return nil, fmt.Errorf("%s: %w", flag, pathErr.Err)
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", flag, err)
-	case len(data) > maxSecretFile:
-		return nil, fmt.Errorf("%s: the file is too large", flag)
-	case bytes.IndexByte(data, 0) >= 0:
-		return nil, fmt.Errorf("%s: the file is UTF-16 or binary; save it as UTF-8 text", flag)
-	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), nil
 }

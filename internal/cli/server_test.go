@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/holdfast/holdfast/conn"
 )
 
 func TestResolveURL(t *testing.T) {
@@ -29,7 +31,7 @@ func TestReadPassword(t *testing.T) {
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		return readPassword(path)
+		return readPassword(conn.File{Path: path})
 	}
 	for _, form := range []string{"P", "P\n", "P\r\n", "P\r", "\uFEFFP\r\n", "\nP\n\n", " P \t\n"} {
 		if got, err := read(strings.Replace(form, "P", password, 1)); got != password || err != nil {

@@ -21,6 +21,8 @@ type CA struct {
 	CAFile, CertFile, KeyFile string // PEM
 	Pool                      *x509.CertPool
 	Certificate               tls.Certificate
+
+	root tls.Certificate
 }
 
 // NewCA makes a CA whose files last as long as the test. Its certificate is for
@@ -30,14 +32,6 @@ func NewCA(t T, hosts ...string) *CA {
 	if len(hosts) == 0 {
 		hosts = []string{"localhost", "127.0.0.1"}
 	}
-	ca, err := newCA(t.TempDir(), hosts)
-	if err != nil {
-		t.Fatalf("making certificates: %v", err)
-	}
-	return ca
-}
-
-func newCA(dir string, hosts []string) (*CA, error) {
 	root, err := issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "redistest CA"},
 		IsCA:                  true,
@@ -45,8 +39,23 @@ func newCA(dir string, hosts []string) (*CA, error) {
 		KeyUsage:              x509.KeyUsageCertSign,
 	}, nil)
 	if err != nil {
-		return nil, err
+		t.Fatalf("making a CA: %v", err)
 	}
+	return (&CA{root: root}).Issue(t, hosts...)
+}
+
+// Issue returns the same authority with a new certificate, for the given hosts.
+// With none, it has a common name and no alternative names.
+func (ca *CA) Issue(t T, hosts ...string) *CA {
+	t.Helper()
+	next, err := newCA(t.TempDir(), ca.root, hosts)
+	if err != nil {
+		t.Fatalf("making certificates: %v", err)
+	}
+	return next
+}
+
+func newCA(dir string, root tls.Certificate, hosts []string) (*CA, error) {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "redistest"},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
@@ -73,6 +82,7 @@ func newCA(dir string, hosts []string) (*CA, error) {
 		KeyFile:     filepath.Join(dir, "key.pem"),
 		Pool:        x509.NewCertPool(),
 		Certificate: leaf,
+		root:        root,
 	}
 	ca.Pool.AddCert(root.Leaf)
 	return ca, errors.Join(

@@ -216,3 +216,15 @@ func TestNohupIsKept(t *testing.T) {
 	h, _ := setUp(t)
 	h.shell(`trap '' HUP; holdfast run job -c 'kill -HUP $$ $PPID; echo survived'`).want(0, "survived\n")
 }
+
+func TestMaxHold(t *testing.T) {
+	h, redis := setUp(t)
+	h.run("run", "--max-hold", "1m", "job", "-c", "exit 3").want(3, "")
+	h.run("run", "--max-hold", "0.1", "--min-hold", "1m", "nightly", "sleep", "60").says(124, "--max-hold")
+	h.run("run", "-n", "nightly", "true").want(1, "")
+
+	tr := h.trace(stubborn, "--max-hold", "2s", "--lease", "1m", "--grace", "500ms")
+	tr.wantDeadBeforeNextHolder(redis) // long before the lease could run out
+	h.wantFile("terms", "term\n")
+	tr.wait().omits("lost").says(124, "--max-hold ran out after 2s; the command was ended")
+}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"strconv"
 	"testing"
 
@@ -19,11 +18,7 @@ const (
 // terminal starts an interactive shell on a pseudo-terminal.
 func (h host) terminal() *process {
 	h.t.Helper()
-	for _, program := range []string{"script", "bash"} {
-		if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") == "" {
-			h.t.Skip(err)
-		}
-	}
+	needs(h.t, "script", "bash")
 	h = h.with("TERM=dumb", "HISTFILE=")
 	return h.spawn(h.command("script", "-qfc", "exec bash --norc --noediting -i", os.DevNull))
 }

@@ -33,6 +33,23 @@ type subcommand interface {
 	execute(args arguments) (int, error)
 }
 
+// An entry is a subcommand as the overview and the completions list it.
+type entry struct {
+	name, operands, summary string
+	subcommand
+}
+
+func subcommands() []entry {
+	return []entry{
+		{"run", "NAME -- COMMAND...", "run a command while holding a lock", newRun()},
+		{"status", "NAME", "show who holds a lock", &statusCommand{}},
+		{"list", "[PATTERN]", "list the locks that are held", &listCommand{}},
+		{"unlock", "NAME", "take a lock away from its holder", &unlockCommand{}},
+		{"doctor", "", "check that a server is fit for locks", &doctorCommand{}},
+		{"completion", "SHELL", "print completions for bash, zsh or fish", &completionCommand{}},
+	}
+}
+
 // Main runs the command line argv and returns the exit code.
 func Main(argv []string) int {
 	code, err := dispatch(argv)
@@ -47,49 +64,50 @@ func dispatch(argv []string) (int, error) {
 		return outcome(job.Guard(argv[1:]))
 	}
 	if len(argv) == 1 {
-		fmt.Fprint(os.Stderr, overview)
+		fmt.Fprint(os.Stderr, overview())
 		return exitFailure, nil
 	}
 
-	var cmd subcommand
 	name, words := argv[1], argv[2:]
 	switch name {
-	case "run":
-		cmd = newRun()
-	case "status":
-		cmd = &statusCommand{}
-	case "list":
-		cmd = &listCommand{}
-	case "unlock":
-		cmd = &unlockCommand{}
-	case "doctor":
-		cmd = &doctorCommand{}
 	case "--version", "-V", "version":
 		return outcome(output(version()))
 	case "--help", "-h", "help":
 		if len(words) > 0 {
 			return dispatch([]string{argv[0], words[0], "--help"})
 		}
-		return outcome(output(overview))
-	default:
-		// The word is not repeated, since it could be a URL with a password.
-		return exitFailure, errors.New("the first argument must be run, status, list, unlock or doctor; see holdfast --help")
+		return outcome(output(overview()))
 	}
+	var names []string
+	for _, e := range subcommands() {
+		if e.name == name {
+			return e.run(words)
+		}
+		names = append(names, e.name)
+	}
+	// The word is not repeated, since it could be a URL with a password.
+	return exitFailure, fmt.Errorf("the first argument must be one of %s; see holdfast --help", strings.Join(names, ", "))
+}
 
+func (e entry) run(words []string) (int, error) {
 	var help bool
-	flags := append(cmd.flags(), flag{"h", "help", "", "show this help", enable(&help)})
+	flags := e.allFlags(&help)
 	args, err := parse(flags, words)
 	if help {
-		return outcome(output(cmd.help().format(flags)))
+		return outcome(output(e.help().format(flags)))
 	}
 	code := exitFailure
 	if err == nil {
-		code, err = cmd.execute(args)
+		code, err = e.execute(args)
 	}
 	if errors.As(err, new(usageError)) {
-		err = fmt.Errorf("%w; see holdfast %s --help", err, name)
+		err = fmt.Errorf("%w; see holdfast %s --help", err, e.name)
 	}
 	return code, err
+}
+
+func (e entry) allFlags(help *bool) []flag {
+	return append(e.flags(), flag{"h", "help", "", "show this help", enable(help)})
 }
 
 // outcome gives the exit code of work that either succeeds or fails.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -18,6 +19,21 @@ type flag struct {
 	help        string
 	set         func(value string) error
 }
+
+// flockSpellings are flock's other names for the flags that holdfast shares.
+var flockSpellings = map[string]string{"--nb": "--nonblock", "--nonblocking": "--nonblock", "-e": "--exclusive"}
+
+// flockOnly says what to do without the flags that only a file lock can have.
+var flockOnly = map[string]string{
+	"-o": noClose, "--close": noClose,
+	"-F": noFork, "--no-fork": noFork,
+	"--unlock": ": use holdfast unlock NAME",
+}
+
+const (
+	noClose = ": the lock lasts while any process of the command does; start one that should not count with setsid"
+	noFork  = ": holdfast must stay to renew the lock, and it passes signals on"
+)
 
 // arguments is a command line without its flags. Flags end at "--" or at the
 // second word that is not one.
@@ -70,9 +86,10 @@ func parseFlag(flags []flag, word string, words []string) ([]string, error) {
 	if !long {
 		typed, value, attached = word[:2], word[2:], len(word) > 2
 	}
-	i := slices.IndexFunc(flags, func(f flag) bool { return typed == "--"+f.long || typed == "-"+f.short })
+	meant := cmp.Or(flockSpellings[typed], typed)
+	i := slices.IndexFunc(flags, func(f flag) bool { return meant == "--"+f.long || meant == "-"+f.short })
 	if i < 0 {
-		return nil, usageError("unknown flag " + flagName.FindString(typed))
+		return nil, usageError("unknown flag " + flagName.FindString(typed) + flockOnly[typed])
 	}
 
 	f := flags[i]

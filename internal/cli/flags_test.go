@@ -25,6 +25,9 @@ func TestParse(t *testing.T) {
 		"-w.5 job":               {Name: "job", Wait: 500 * time.Millisecond},
 		"-w=2m job":              {Name: "job", Wait: 2 * time.Minute},
 		"-nw 1h30m job":          {Name: "job", NoWait: true, Wait: 90 * time.Minute},
+		"--nb job":               {Name: "job", NoWait: true},
+		"--nonblocking job":      {Name: "job", NoWait: true},
+		"-en job":                {Name: "job", NoWait: true},
 		"--nonblock --wait=1.5s": {NoWait: true, Wait: 1500 * time.Millisecond},
 	} {
 		var r runCommand
@@ -40,6 +43,10 @@ func TestParseErrors(t *testing.T) {
 	for line, want := range map[string]string{
 		"--nope=1":     "unknown flag --nope",
 		"-nq":          "unknown flag -q",
+		"-no":          "unknown flag -o: the lock lasts",
+		"--no-fork":    "unknown flag --no-fork: holdfast must stay",
+		"--nb=1":       "--nb takes no value",
+		"--max-hold 0": "--max-hold must be at least 1ms",
 		"-fence":       "-fence takes two dashes",
 		"-wait=5":      "-wait takes two dashes",
 		"--fence=no":   "--fence takes no value",

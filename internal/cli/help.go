@@ -5,15 +5,15 @@ import (
 	"strings"
 )
 
-const overview = `holdfast runs commands under distributed locks on Redis or Valkey.
+func overview() string {
+	var rows []string
+	for _, e := range subcommands() {
+		rows = append(rows, fmt.Sprintf("  holdfast %s %s\t%s", e.name, e.operands, e.summary))
+	}
+	return "holdfast runs commands under distributed locks on Redis or Valkey.\n\nUsage:\n" + table(rows) + overviewEnd
+}
 
-Usage:
-  holdfast run [flags] NAME -- COMMAND...   run a command while holding a lock
-  holdfast status [flags] NAME              show who holds a lock
-  holdfast list [flags] [PATTERN]           list the locks that are held
-  holdfast unlock --force [flags] NAME      break a lock
-  holdfast doctor [flags]                   check that a server is fit for locks
-  holdfast --version
+const overviewEnd = `  holdfast --version
 
 The server is --url, or else $HOLDFAST_URL, $REDIS_URL or ` + defaultURL + `.
 "holdfast run --help" and its like give the flags.

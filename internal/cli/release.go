@@ -29,10 +29,8 @@ func (r *runCommand) release(client *lock.Client, held *lock.Held, result job.Re
 		return fmt.Errorf("%w; the command was ended", err)
 	case errors.Is(err, lock.ErrLost):
 		return err
-	case result.Cut:
-		return fmt.Errorf("%q: %w: not renewed in time; the command was ended", r.name, lock.ErrLost)
 	case err != nil:
-		// The command ran under the lock to its end, so its code stands.
+		// The command did not outlast the lock, so its code stands.
 		say("%v; the lock will be free within %v", err, max(r.lease, r.minHold))
 	case r.verbose:
 		say("released %s", word(r.name))

@@ -36,15 +36,19 @@ const (
 	unset    = time.Duration(-1)
 )
 
+var errMaxHold = errors.New("--max-hold ran out")
+
 type runCommand struct {
 	server
 	shared, exclusive, fair, fence bool
 	noWait, verbose                bool
 	permits, busyCode              int
 	wait, lease, grace, minHold    time.Duration
+	maxHold                        time.Duration
 	script                         string
 
 	name string
+	self string   // of this program
 	path string   // of the command
 	argv []string // of the command
 }
@@ -61,8 +65,9 @@ and its process group have ended. If the lock is lost, or holdfast is killed or
 stopped, the group gets TERM, and then KILL before the lease can end.
 
 Exits with the command's code, or 128+N after signal N; 1 if the lock is busy;
-124 if it was lost; 125 if holdfast failed; 126 or 127 if the command cannot be
-executed or found. A duration is seconds (2.5) or has units (500ms, 1h30m).`,
+124 if it was lost or revoked, or --max-hold ran out; 125 if holdfast failed;
+126 or 127 if the command cannot be executed or found. A duration is seconds
+(2.5) or has units (500ms, 1h30m).`,
 		examples: `  holdfast run deploy -- ./deploy.sh production
   holdfast run -w 10 migrate -c 'make migrate && make seed'
   holdfast run -n -E 0 --min-hold 5m nightly -- ./backup.sh
@@ -85,6 +90,7 @@ func (r *runCommand) flags() []flag {
 		{"", "lease", "DURATION", "how long the lock outlives a crash (default 30s)", duration(&r.lease, minLease)},
 		{"", "grace", "DURATION", "from TERM to KILL (default: a sixteenth of the lease)", duration(&r.grace, 0)},
 		{"", "min-hold", "DURATION", "keep the name taken for at least this long", duration(&r.minHold, 0)},
+		{"", "max-hold", "DURATION", "end the command after this long (default: never)", duration(&r.maxHold, time.Millisecond)},
 		{"v", "verbose", "", "report waiting, holding and warnings", enable(&r.verbose)},
 	}, r.server.flags()...)
 }
@@ -98,8 +104,11 @@ func (r *runCommand) execute(args arguments) (int, error) {
 	}
 	// A command that cannot run should not wait for the lock, or use up a --min-hold.
 	var err error
-	if r.path, err = exec.LookPath(r.argv[0]); err != nil && !errors.Is(err, exec.ErrDot) {
+	if r.path, err = job.LookPath(r.argv[0]); err != nil {
 		return r.cannotStart(errors.Unwrap(err))
+	}
+	if r.self, err = job.Self(); err != nil {
+		return exitFailure, fmt.Errorf("without /proc, holdfast must be started by its path: %w", err)
 	}
 	cfg, err := r.config()
 	if err != nil {
@@ -111,7 +120,7 @@ func (r *runCommand) execute(args arguments) (int, error) {
 
 	result, err := r.lockAndRun(cfg)
 	switch {
-	case errors.Is(err, lock.ErrLost):
+	case errors.Is(err, lock.ErrLost), errors.Is(err, errMaxHold):
 		return exitLost, err
 	case errors.Is(err, lock.ErrBusy) && r.talkative():
 		return r.busyCode, err
@@ -212,21 +221,37 @@ func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
 		return result, err
 	}
 
-	result, err = job.Run(job.Spec{
-		Path: r.path, Args: r.argv, Env: r.environment(held),
+	return r.runHolding(client, held, renewed, signals)
+}
+
+// runHolding runs the command, and then releases the lock.
+func (r *runCommand) runHolding(client *lock.Client, held *lock.Held, renewed nudge, signals <-chan os.Signal) (job.Result, error) {
+	// At --max-hold the lock is still renewed, until the command has ended.
+	running, stop := context.WithCancelCause(held.Context())
+	defer stop(nil)
+	if r.maxHold > 0 {
+		defer time.AfterFunc(r.maxHold, func() { stop(errMaxHold) }).Stop()
+	}
+	result, err := job.Run(job.Spec{
+		Self: r.self, Path: r.path, Args: r.argv, Env: r.environment(held),
 		Deadline: func() time.Time { return held.Expiry().Add(-r.margin()) },
 		Grace:    r.grace,
 		Renewed:  renewed,
-		Lost:     held.Context().Done(),
+		Stop:     running.Done(),
 		Signals:  signals,
 		Suspending: func(left time.Duration) {
 			say("%s is not renewed while suspended: resume within %v, or the command is ended", word(r.name), rounded(left))
 		},
 	})
-	if err != nil {
+	if errors.Is(err, job.ErrGuardDied) {
 		return result, err
 	}
-	return result, r.release(client, held, result, signals)
+	if result.Cut && errors.Is(context.Cause(running), errMaxHold) {
+		err = fmt.Errorf("%q: %w after %v; the command was ended", r.name, errMaxHold, r.maxHold)
+	} else if result.Cut {
+		err = fmt.Errorf("%q: %w: not renewed in time; the command was ended", r.name, lock.ErrLost)
+	}
+	return result, cmp.Or(r.release(client, held, result, signals), err)
 }
 
 // cancelOnSignal returns a context that the first signal ends. After stop,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/holdfast/holdfast/internal/cli/job"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -39,6 +40,7 @@ func (c *statusCommand) execute(args arguments) (int, error) {
 
 // onLock connects and applies op to the lock that args names.
 func (s *server) onLock(args arguments, op func(*lock.Mutex, context.Context) (lock.Status, error)) (lock.Status, error) {
+	job.DieOfSignals()
 	name, err := args.lockName()
 	if err != nil {
 		return lock.Status{}, err

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -23,14 +23,15 @@ const (
 )
 
 // Guard is the guard process's main function. Its arguments are the numbers of
-// the two pipes that [Run] left open for it.
+// the two pipes and the witness's socket, which [Run] left open for it.
 func Guard(args []string) error {
-	if len(args) != 2 {
+	if len(args) != 3 {
 		return errors.New("the guard is started by holdfast run")
 	}
 	in, inErr := inheritedPipe(args[0])
 	out, outErr := inheritedPipe(args[1])
-	if err := errors.Join(inErr, outErr); err != nil {
+	shell, shellErr := inheritedPipe(args[2])
+	if err := errors.Join(inErr, outErr, shellErr); err != nil {
 		return err
 	}
 	// A service manager signals every process of a service. These are caught,
@@ -43,18 +44,8 @@ func Guard(args []string) error {
 		return fmt.Errorf("reading the command: %w", err)
 	}
 	g := &guard{grace: l.Grace, reports: reports, termed: map[int]bool{}}
-	g.report(report{Event: finished, Result: g.run(l, orders)})
+	g.report(report{Event: finished, Result: g.run(l, orders, shell)})
 	return nil
-}
-
-// NotifyEnding relays the signals that ask a process to end. One that was
-// ignored from the start, as under nohup, stays so, for the command too.
-func NotifyEnding(c chan<- os.Signal) {
-	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM} {
-		if !signal.Ignored(sig) {
-			signal.Notify(c, sig)
-		}
-	}
 }
 
 func inheritedPipe(arg string) (*os.File, error) {
@@ -69,11 +60,13 @@ func inheritedPipe(arg string) (*os.File, error) {
 type guard struct {
 	grace   time.Duration
 	reports *gob.Encoder
+	witness *witness
 	group   int         // the command's process id, and so its group's
 	cut     atomic.Bool // the lease is over
 
 	mu        sync.Mutex
 	termed    map[int]bool // groups that were sent TERM
+	termedAll bool         // TERM was broadcast
 	signalled bool         // the command was asked to end, or died of a signal
 	exited    bool
 }
@@ -82,7 +75,7 @@ type guard struct {
 func (g *guard) report(r report) { _ = g.reports.Encode(r) }
 
 // run starts the command and returns when nothing of it is left.
-func (g *guard) run(l launch, orders *gob.Decoder) Result {
+func (g *guard) run(l launch, orders *gob.Decoder, witnessShell *os.File) Result {
 	killAt := l.Deadline.local()
 	if until(killAt) <= g.grace {
 		return Result{Cut: true}
@@ -91,6 +84,7 @@ func (g *guard) run(l launch, orders *gob.Decoder) Result {
 	if g.group, result.StartErr = start(l); result.StartErr != 0 {
 		return result
 	}
+	g.witness = newWitness(witnessShell)
 	go g.enforce(killAt, receive[order](orders))
 	g.report(report{Event: started, Group: g.group})
 
@@ -149,7 +143,7 @@ func (g *guard) awaitCommand() syscall.WaitStatus {
 	}
 }
 
-// enforce obeys orders while the lease stands, and then ends the command. It
+// enforce obeys orders while the lease lasts, and then ends the command. It
 // does no I/O, so nothing can hold it up, and lasts as long as the process.
 func (g *guard) enforce(killAt time.Time, orders <-chan order) {
 	for orders != nil && until(killAt) > g.grace {
@@ -161,7 +155,7 @@ func (g *guard) enforce(killAt time.Time, orders <-chan order) {
 			case o.Deadline != nil:
 				killAt = o.Deadline.local()
 			default:
-				g.forward(o.Signal)
+				g.relay(o.Signal)
 			}
 		case <-time.After(min(until(killAt)-g.grace, clockCheck)):
 		}
@@ -179,18 +173,27 @@ func (g *guard) enforce(killAt time.Time, orders <-chan order) {
 	}
 }
 
-func (g *guard) forward(sig syscall.Signal) {
-	switch sig {
-	case syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM:
-		g.update(func() {
-			_ = syscall.Kill(-g.group, sig)
-			_ = syscall.Kill(-g.group, syscall.SIGCONT)
-			g.signalled = true
-			g.termed[g.group] = g.termed[g.group] || sig == syscall.SIGTERM
-		})
-	default:
+// relay passes on a signal that holdfast got, unless the command got it too.
+func (g *guard) relay(sig syscall.Signal) {
+	if !slices.Contains(witnessed, sig) {
 		_ = syscall.Kill(-g.group, sig)
+		return
 	}
+	go func() {
+		broadcast := g.witness.take(sig)
+		g.update(func() {
+			if !broadcast {
+				_ = syscall.Kill(-g.group, sig)
+			}
+			if slices.Contains(ending, sig) {
+				_ = syscall.Kill(-g.group, syscall.SIGCONT)
+				g.signalled = true
+			}
+			if sig == syscall.SIGTERM {
+				g.termed[g.group], g.termedAll = true, g.termedAll || broadcast
+			}
+		})
+	}()
 }
 
 // update changes the state, and ends what an interrupted command has left
@@ -201,7 +204,11 @@ func (g *guard) update(change func()) {
 	abandoned := g.exited && g.signalled
 	g.mu.Unlock()
 	if abandoned {
-		go g.terminate()
+		go func() {
+			if g.witness.count(syscall.SIGTERM) == 0 {
+				g.terminate()
+			}
+		}()
 	}
 }
 
@@ -211,7 +218,7 @@ func (g *guard) terminate() {
 	term := func(group int) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if !g.termed[group] {
+		if !g.termed[group] && !g.termedAll {
 			g.termed[group] = true
 			_ = syscall.Kill(-group, syscall.SIGTERM)
 			_ = syscall.Kill(-group, syscall.SIGCONT)

@@ -1,18 +1,20 @@
 // Package job runs a command that must not outlive a lease.
 //
-// Three processes take part:
+// Four processes take part:
 //
 //	holdfast    holds the lock, and sends the guard each new deadline
+//	├ witness   tells the guard which signals every process got
 //	└ guard     starts the command, and ends it when the deadline comes
 //	  └ command
 //
 // Each has a process group of its own, so a signal that kills or stops
-// holdfast's group leaves the guard at work. The guard talks to nothing but
-// holdfast and takes silence as loss: a closed pipe ends the command at once,
-// and a deadline that was not moved ends it on time.
+// holdfast's group leaves the guard at work. The guard takes silence as loss:
+// a closed pipe ends the command at once, and a deadline that was not moved
+// ends it on time.
 package job
 
 import (
+	"errors"
 	"os"
 	"syscall"
 	"time"
@@ -23,8 +25,12 @@ import (
 // killing holdfast by name spares the guard.
 const GuardName = "lease-guard"
 
+// ErrGuardDied is the error of a [Run] whose guard was killed.
+var ErrGuardDied = errors.New("the guard process died, so the command was killed")
+
 // Spec describes a command and the lease that it runs under.
 type Spec struct {
+	Self string // see [Self]
 	Path string
 	Args []string // with argv[0]
 	Env  []string
@@ -32,7 +38,7 @@ type Spec struct {
 	Deadline func() time.Time // when the command gets KILL
 	Grace    time.Duration    // how long before KILL it gets TERM
 	Renewed  <-chan struct{}  // Deadline has moved
-	Lost     <-chan struct{}  // closed to end the command early
+	Stop     <-chan struct{}  // closed to end the command early
 
 	Signals <-chan os.Signal // passed on to the command
 	// Suspending is called before Ctrl-Z stops this process, with the time

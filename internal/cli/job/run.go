@@ -4,7 +4,6 @@ package job
 
 import (
 	"encoding/gob"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -21,9 +20,16 @@ const Supported = true
 const stopDelay = 100 * time.Millisecond
 
 // Run runs the command on this process's standard streams, and returns once it
-// and the processes that it left behind have ended. After an error some may
-// still be dying, so the lock must be left to run out.
+// and the processes that it left behind have ended. After [ErrGuardDied] some
+// may still be dying, so the lock must be left to run out. After any other
+// error the command has not started.
 func Run(spec Spec) (Result, error) {
+	witness, stopWitness, err := startWitness()
+	if err != nil {
+		return Result{}, err
+	}
+	defer stopWitness()
+	defer syscall.Close(witness)
 	orders, guardIn, err := guardPipe(false)
 	if err != nil {
 		return Result{}, err
@@ -35,7 +41,7 @@ func Run(spec Spec) (Result, error) {
 	}
 	defer reports.Close()
 
-	guard, err := startGuard(spec.Env, guardIn, guardOut)
+	guard, err := startGuard(spec, guardIn, guardOut, witness)
 	if err != nil {
 		return Result{}, fmt.Errorf("starting the guard: %w", err)
 	}
@@ -62,15 +68,12 @@ func guardPipe(read bool) (ours *os.File, theirs int, err error) {
 	return os.NewFile(uintptr(fds[0]), "pipe"), fds[1], nil
 }
 
-func startGuard(env []string, in, out int) (*os.Process, error) {
+func startGuard(spec Spec, in, out, witness int) (*os.Process, error) {
 	defer syscall.Close(in)
 	defer syscall.Close(out)
-	self, err := executable()
-	if err != nil {
-		return nil, err
-	}
-	return os.StartProcess(self, []string{GuardName, strconv.Itoa(in), strconv.Itoa(out)}, &os.ProcAttr{
-		Env:   env,
+	argv := []string{GuardName, strconv.Itoa(in), strconv.Itoa(out), strconv.Itoa(witness)}
+	return os.StartProcess(spec.Self, argv, &os.ProcAttr{
+		Env:   spec.Env,
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
 	})
@@ -82,7 +85,7 @@ type supervisor struct {
 	guard  *os.Process
 	pipe   *os.File
 	orders *gob.Encoder
-	tty    terminal
+	tty    *terminal
 	group  int
 
 	suspending bool             // a TSTP was passed on, and the command has yet to stop
@@ -109,8 +112,8 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 		case <-s.Renewed:
 			d := newDeadline(s.Deadline())
 			_ = s.orders.Encode(order{Deadline: &d})
-		case <-s.Lost:
-			s.Lost = nil
+		case <-s.Stop:
+			s.Stop = nil
 			_ = s.pipe.Close()
 			_ = s.guard.Signal(syscall.SIGCONT) // in case someone stopped it
 		case sig := <-s.Signals:
@@ -130,7 +133,7 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 				if s.group != 0 {
 					_ = syscall.Kill(-s.group, syscall.SIGKILL)
 				}
-				return Result{}, errors.New("the guard process died, so the command was killed")
+				return Result{}, ErrGuardDied
 			case r.Event == started:
 				s.group = r.Group
 			case r.Event == stopped:
@@ -162,7 +165,7 @@ func (s *supervisor) stopped(sig syscall.Signal) {
 		return
 	case sig == syscall.SIGSTOP && !s.suspending && s.tty.foreground() != s.group:
 		return // not from the keyboard: whoever stopped it will resume it
-	case wantsTerminal && s.tty.lend(s.group):
+	case wantsTerminal && s.tty.lendOnRequest(s.group):
 		s.signal(syscall.SIGCONT)
 		return
 	case !wantsTerminal:

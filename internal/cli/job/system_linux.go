@@ -9,9 +9,6 @@ import (
 	"syscall"
 )
 
-// executable names this program even after an upgrade has replaced its file.
-func executable() (string, error) { return "/proc/self/exe", nil }
-
 // adopt makes this process the parent of the command's orphans, so that it can
 // find and reap them, and has the kernel kill the command if this process dies.
 func adopt(command *syscall.SysProcAttr) {
@@ -38,8 +35,19 @@ func readProcess(pid string) (process, error) {
 	return p, err
 }
 
+// readSelf fails without /proc, and with that of another PID namespace, whose
+// numbers would name other processes here.
+func readSelf() (process, bool) {
+	pid, _ := os.Readlink("/proc/self")
+	if pid != strconv.Itoa(os.Getpid()) {
+		return process{}, false
+	}
+	self, err := readProcess(pid)
+	return self, err == nil
+}
+
 func foregroundGroup() int {
-	self, _ := readProcess("self")
+	self, _ := readSelf()
 	return self.foreground
 }
 
@@ -47,7 +55,10 @@ func foregroundGroup() int {
 // descendants have made, as timeout and interactive shells do. A descendant in
 // another session is a daemon, and no longer part of the command.
 func strayGroups(main int) []int {
-	self, _ := readProcess("self")
+	self, ok := readSelf()
+	if !ok {
+		return nil
+	}
 	entries, _ := os.ReadDir("/proc")
 	children := map[int][]int{}
 	processes := map[int]process{}

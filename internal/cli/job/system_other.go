@@ -10,8 +10,6 @@ import (
 	"syscall"
 )
 
-func executable() (string, error) { return os.Executable() }
-
 // adopt does nothing: here init reaps the command's orphans.
 func adopt(*syscall.SysProcAttr) {}
 

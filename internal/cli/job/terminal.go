@@ -4,23 +4,24 @@ package job
 
 import (
 	"os"
-	"os/signal"
 	"syscall"
-	"time"
 )
 
 // terminal is the controlling terminal, if there is one. Only its foreground
 // process group may read it, and only that group gets Ctrl-C and Ctrl-Z.
-type terminal struct{ file *os.File }
-
-func openTerminal() terminal {
-	file, _ := os.Open("/dev/tty") // fails when there is none
-	return terminal{file}
+type terminal struct {
+	file  *os.File
+	given int // the group that last got it from this process
 }
 
-func (t terminal) exists() bool { return t.file != nil }
+func openTerminal() *terminal {
+	file, _ := os.Open("/dev/tty") // fails when there is none
+	return &terminal{file: file}
+}
 
-func (t terminal) close() {
+func (t *terminal) exists() bool { return t.file != nil }
+
+func (t *terminal) close() {
 	if t.exists() {
 		_ = t.file.Close()
 	}
@@ -31,50 +32,47 @@ func (t terminal) close() {
 func interactive() bool { return IsTerminal(os.Stdin) && IsTerminal(os.Stdout) }
 
 // foreground returns the group that has the terminal, or 0 if none is known.
-func (t terminal) foreground() int {
+func (t *terminal) foreground() int {
 	if !t.exists() {
 		return 0
 	}
-	return max(foregroundGroup(), 0)
+	if group := foregroundGroup(); group > 0 {
+		return group
+	}
+	return t.given
 }
 
-func (t terminal) isOurs() bool { return t.foreground() == syscall.Getpgrp() }
+// isOurs compares with 0 first, which is also this process's group if that is
+// led from outside its container.
+func (t *terminal) isOurs() bool {
+	holder := t.foreground()
+	return holder != 0 && holder == syscall.Getpgrp()
+}
 
 // lend gives the terminal to group, if it is this process's to give.
-func (t terminal) lend(group int) bool {
+func (t *terminal) lend(group int) bool {
 	return t.isOurs() && t.give(group)
+}
+
+// lendOnRequest is lend for a command that has tried to use the terminal. Where
+// the system does not say who has it, the command is taken at its word.
+func (t *terminal) lendOnRequest(group int) bool {
+	return (t.isOurs() || foregroundGroup() <= 0) && t.give(group)
 }
 
 // reclaim takes the terminal back from the command, whose group may be gone,
 // and reports whether it did. A calling script would not do so itself.
-func (t terminal) reclaim(group int) bool {
+func (t *terminal) reclaim(group int) bool {
 	holder := t.foreground()
 	return holder != 0 && (holder == group || !lives(holder)) && t.give(syscall.Getpgrp())
 }
 
 // give is tcsetpgrp. Without package unsafe, Go makes that call only in a new
 // child, between fork and exec; the exec that follows here is meant to fail.
-func (t terminal) give(group int) bool {
+func (t *terminal) give(group int) bool {
 	_, _ = syscall.ForkExec("", nil, &syscall.ProcAttr{
 		Sys: &syscall.SysProcAttr{Foreground: true, Pgid: group, Ctty: int(t.file.Fd())},
 	})
+	t.given = group
 	return t.foreground() == group
-}
-
-// Interrupt ends this process by INT if it is in a terminal's foreground, since
-// a shell leaves a loop or script on Ctrl-C only when its child died that way.
-// With group set, the calling script gets the INT that it missed.
-func Interrupt(group bool) {
-	t := openTerminal()
-	defer t.close()
-	if !t.isOurs() {
-		return
-	}
-	target := os.Getpid()
-	if group {
-		target = 0
-	}
-	signal.Reset(syscall.SIGINT)
-	_ = syscall.Kill(target, syscall.SIGINT)
-	time.Sleep(time.Second) // another thread takes the signal
 }

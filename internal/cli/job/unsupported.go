@@ -20,5 +20,8 @@ func Guard([]string) error { return errors.ErrUnsupported }
 // NotifyEnding does nothing here.
 func NotifyEnding(chan<- os.Signal) {}
 
+// DieOfSignals does nothing here.
+func DieOfSignals() {}
+
 // Interrupt does nothing here.
 func Interrupt(bool) {}

@@ -1,0 +1,104 @@
+//go:build unix
+
+package job
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// broadcastWindow is how long a sender may take to get from one process of
+	// a service to the next.
+	broadcastWindow = 100 * time.Millisecond
+	// witnessTimeout bounds the wait for a witness that someone has stopped.
+	witnessTimeout = 2 * time.Second
+)
+
+// witnessed are the signals that must not reach the command twice.
+var witnessed = slices.Concat(ending, []syscall.Signal{syscall.SIGUSR1, syscall.SIGUSR2})
+
+// A witness tells a signal to holdfast alone, which must be passed on, from one
+// to every process of a service, as systemd sends, which the command has too.
+// It is an idle shell that counts the signals it gets. The guard cannot do that
+// itself: pidof and killall would signal it as the same program as holdfast.
+//
+// A witness that is missing or dead has seen nothing, so every doubt ends with
+// the signal passed on.
+type witness struct {
+	mu    sync.Mutex
+	shell *os.File // its standard input and output
+	taken map[syscall.Signal]int
+}
+
+// startWitness returns the socket to a new witness, for the guard to inherit.
+// The shell exits when that is closed, or by stop.
+func startWitness() (socket int, stop func(), err error) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return 0, nil, os.NewSyscallError("socketpair", err)
+	}
+	// The shell must not inherit the guard's end, or it would never see it close.
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	defer syscall.Close(fds[0])
+	stdio := os.NewFile(uintptr(fds[1]), "witness")
+	defer stdio.Close()
+
+	stop = func() {}
+	shell, err := os.StartProcess("/bin/sh", []string{"sh", "-s", "signal-witness"}, &os.ProcAttr{
+		Env:   []string{},
+		Files: []*os.File{stdio, stdio, nil},
+		Sys:   &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err == nil {
+		stop = func() {
+			_ = shell.Kill()
+			_, _ = shell.Wait()
+		}
+	}
+	// A duplicate is inherited.
+	if socket, err = syscall.Dup(fds[0]); err != nil {
+		stop()
+		return 0, nil, os.NewSyscallError("dup", err)
+	}
+	_ = syscall.SetNonblock(socket, true) // which gives it deadlines
+	return socket, stop, nil
+}
+
+// newWitness starts the count. The command must be running by now: a signal
+// that came earlier has missed it, and has killed the shell.
+func newWitness(shell *os.File) *witness {
+	for _, sig := range witnessed {
+		fmt.Fprintf(shell, "trap 'seen%d=$((seen%[1]d + 1))' %[1]d\n", int(sig))
+	}
+	return &witness{shell: shell, taken: map[syscall.Signal]int{}}
+}
+
+// count returns how often sig has been broadcast, a broadcast under way included.
+func (w *witness) count(sig syscall.Signal) (n int) {
+	time.Sleep(broadcastWindow)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = w.shell.SetDeadline(time.Now().Add(witnessTimeout))
+	// A shell runs its traps between two commands.
+	fmt.Fprintf(w.shell, ":\necho $((seen%d))\n", int(sig))
+	if _, err := fmt.Fscanln(w.shell, &n); err != nil {
+		_ = w.shell.Close() // a late answer would be taken for the next
+	}
+	return n
+}
+
+// take reports whether sig has been broadcast since the last call.
+func (w *witness) take(sig syscall.Signal) bool {
+	n := w.count(sig)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	before := w.taken[sig]
+	w.taken[sig] = max(n, before)
+	return n > before
+}

@@ -1,0 +1,277 @@
+//go:build unix
+
+package shipping
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/holdfast/holdfast/internal/test/redistest"
+)
+
+// released is the commit of the last release.
+const released = "77d4b2c"
+
+// releasedTree returns a shell in a copy of the last release's source.
+func releasedTree(t *testing.T) shell {
+	sh := newShell(t, t.TempDir())
+	archive := filepath.Join(t.TempDir(), "released.tar")
+	newShell(t, root).run("git", "archive", "--output", archive, released)
+	sh.run("tar", "-xf", archive)
+	return sh
+}
+
+// The release's own checks of its manual run with today's library in place of
+// its own.
+func TestReleasedProgramsStillWork(t *testing.T) {
+	sh := releasedTree(t)
+	examples := filepath.Join(sh.dir, "lock", "example_test.go")
+	sh.run("mv", examples, "examples")
+	for _, path := range []string{"resp", "conn", "watchdog", "lock", "go.mod", "go.sum"} {
+		sh.run("rm", "-r", path)
+		newShell(t, root).run("cp", "-R", path, sh.dir)
+	}
+	sh.run("find", "lock", "-name", "*_test.go", "-delete")
+	sh.run("mv", "examples", examples)
+
+	out := sh.run("go", "test", "-count=1", "-v", "-run=^Example", "./lock")
+	if passed := strings.Count(out, "--- PASS: Example"); passed != 8 {
+		t.Errorf("%d of the 8 examples passed:\n%s", passed, out)
+	}
+	out = sh.run("go", "test", "-count=1", "-v", "-run=^TestGoBlocksCompile$", "./internal/audit")
+	if !strings.Contains(out, "checked 11 blocks") {
+		t.Errorf("not all of the manual's 11 programs were compiled:\n%s", out)
+	}
+}
+
+// A command is one build of holdfast, with a server to use.
+type command struct {
+	shell
+	redis            *redistest.Server
+	version, program string
+}
+
+// code runs holdfast, and returns its exit code and output.
+func (c command) code(args ...string) (int, string) {
+	c.t.Helper()
+	out, err := c.try(c.program, args...)
+	var exit *exec.ExitError
+	if errors.As(err, &exit) {
+		return exit.ExitCode(), out
+	}
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	return 0, out
+}
+
+// wantEntry checks whether a run of this kind gets the lock at once.
+func (c command) wantEntry(want bool, kind, name string) {
+	c.t.Helper()
+	code, out := c.code("run", "-n", "-E", "75", kind, name, "echo", "ran")
+	if entered, busy := code == 0 && out == "ran", code == 75 && out == ""; entered != want || busy == want {
+		c.t.Errorf("%s run %s %s: exit code %d, %q; want entry: %t", c.version, kind, name, code, out, want)
+	}
+}
+
+type status struct {
+	Locked  bool
+	Kind    string
+	Token   int64
+	Holders []struct{ PID int }
+}
+
+func (c command) status(name string) (s status) {
+	c.t.Helper()
+	if err := json.Unmarshal([]byte(c.run(c.program, "status", "--json", name)), &s); err != nil {
+		c.t.Fatal(err)
+	}
+	return s
+}
+
+// wantHolder checks that status and list both name p as the only holder.
+func (c command) wantHolder(name string, p *process) {
+	c.t.Helper()
+	pid := p.cmd.Process.Pid
+	if s := c.status(name); !s.Locked || len(s.Holders) != 1 || s.Holders[0].PID != pid {
+		c.t.Errorf("%s status %s: got %+v, want process %d", c.version, name, s, pid)
+	}
+	// The second line would be a side key that passes for a lock.
+	if rows := strings.Split(c.run(c.program, "list", "*"+name+"*"), "\n")[1:]; len(rows) != 1 || !slices.Contains(strings.Fields(rows[0]), strconv.Itoa(pid)) {
+		c.t.Errorf("%s list: got %q, want one line for process %d", c.version, rows, pid)
+	}
+}
+
+type process struct {
+	t      *testing.T
+	cmd    *exec.Cmd
+	stdin  io.Closer
+	lines  chan string
+	exited chan struct{}
+}
+
+func (c command) start(args ...string) *process {
+	c.t.Helper()
+	p := &process{t: c.t, cmd: exec.Command(c.program, args...), lines: make(chan string, 100)}
+	output, input, err := os.Pipe()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	defer input.Close()
+	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = c.dir, c.env, input, input
+	if p.stdin, err = p.cmd.StdinPipe(); err != nil {
+		c.t.Fatal(err)
+	}
+	if p.exited, err = redistest.Spawn(p.cmd); err != nil {
+		c.t.Fatal(err)
+	}
+	c.t.Cleanup(func() { _ = p.cmd.Process.Kill() })
+	go func() {
+		defer output.Close()
+		defer close(p.lines)
+		for lines := bufio.NewScanner(output); lines.Scan(); {
+			p.lines <- lines.Text()
+		}
+	}()
+	return p
+}
+
+// hold starts a run that keeps its lock, even after TERM, until end is called.
+func (c command) hold(args ...string) *process {
+	c.t.Helper()
+	const script = `trap 'echo stopping; read _' TERM; echo held; read _; exit 0`
+	p := c.start(slices.Concat([]string{"run"}, args, []string{"sh", "-c", script})...)
+	p.await("held")
+	return p
+}
+
+func (p *process) await(text string) {
+	p.t.Helper()
+	var printed []string
+	for {
+		line := redistest.Receive(p.t, fmt.Sprintf("%q to print %q", p.cmd.Args[1:], text), p.lines)
+		if printed = append(printed, line); line == "" {
+			p.t.Fatalf("%q never printed %q, only %q", p.cmd.Args[1:], text, printed)
+		}
+		if strings.Contains(line, text) {
+			return
+		}
+	}
+}
+
+func (p *process) end(want int) {
+	p.t.Helper()
+	_ = p.stdin.Close()
+	redistest.Receive(p.t, fmt.Sprintf("%q to exit", p.cmd.Args[1:]), p.exited)
+	if code := p.cmd.ProcessState.ExitCode(); code != want {
+		p.t.Errorf("%q: exit code %d, want %d", p.cmd.Args[1:], code, want)
+	}
+}
+
+// The flag that picks each kind of lock. A mutex needs none, and gets an idle one.
+const (
+	mutex, fair, reader, writer = "--lease=30s", "--fair", "--shared", "--exclusive"
+	onePermit, twoPermits       = "--permits=1", "--permits=2"
+)
+
+var kinds = []string{mutex, fair, reader, writer, onePermit}
+
+func TestBesideTheReleasedCommand(t *testing.T) {
+	oldProgram := releasedTree(t).build("./cmd/holdfast")
+	newProgram := newShell(t, root).build("./cmd/holdfast")
+
+	// On a server that evicts, today's command keeps more keys.
+	for _, config := range []string{"maxmemory-policy noeviction", "maxmemory-policy volatile-lru"} {
+		t.Run(config, func(t *testing.T) {
+			commands := func(t *testing.T) (old, current command) {
+				redis := redistest.Start(t, "maxmemory 100mb", config)
+				sh := newShell(t, t.TempDir()).with("HOLDFAST_URL=" + redis.URL())
+				return command{sh, redis, "released", oldProgram}, command{sh, redis, "current", newProgram}
+			}
+			for name, test := range map[string]func(first, second command){
+				"exclusion": excludeEachOther, "permits": sharePermits, "wakeup": wakeEachOther,
+				"tokens": tokensGrow, "min-hold": finishedLooksHeld,
+			} {
+				t.Run(name+"/released first", func(t *testing.T) { test(commands(t)) })
+				t.Run(name+"/current first", func(t *testing.T) {
+					old, current := commands(t)
+					test(current, old)
+				})
+			}
+		})
+	}
+}
+
+func excludeEachOther(first, second command) {
+	for _, held := range kinds {
+		p := first.hold(held, "job")
+		second.wantHolder("job", p)
+		for _, asked := range kinds {
+			second.wantEntry(held == reader && asked == reader, asked, "job")
+		}
+		first.wantHolder("job", p)
+		p.end(0)
+		second.wantEntry(true, writer, "job")
+	}
+}
+
+func sharePermits(first, second command) {
+	p := first.hold(twoPermits, "pool")
+	second.hold(twoPermits, "pool")
+	first.wantEntry(false, twoPermits, "pool")
+	second.wantEntry(false, twoPermits, "pool")
+	p.end(0)
+	second.wantEntry(true, twoPermits, "pool")
+}
+
+func wakeEachOther(first, second command) {
+	for _, pair := range [][2]string{{mutex, mutex}, {fair, fair}, {reader, writer}, {writer, reader}, {onePermit, onePermit}} {
+		holder := first.hold(pair[0], "job")
+		waiter := second.start("run", "-v", pair[1], "job", "echo", "entered")
+		waiter.await("waiting for job")
+		holder.end(0)
+		waiter.await("entered")
+		waiter.end(0)
+	}
+}
+
+func tokensGrow(first, second command) {
+	// A counter far ahead of the server's clock shows that both use the counter.
+	const ahead = 1 << 52
+	first.redis.Must(first.t, "SET", "redisson_lock_token:{job}", strconv.FormatInt(ahead, 10))
+	last := int64(ahead)
+	for _, kind := range kinds {
+		for _, c := range []command{first, second} {
+			token, err := strconv.ParseInt(c.run(c.program, "run", "--fence", kind, "job", "printenv", "HOLDFAST_TOKEN"), 10, 64)
+			if err != nil || token <= last || first.status("job").Token != token {
+				c.t.Fatalf("%s run %s: token %d after %d, %v", c.version, kind, token, last, err)
+			}
+			last = token
+		}
+	}
+}
+
+func finishedLooksHeld(first, second command) {
+	for i, kind := range kinds {
+		name := "nightly" + strconv.Itoa(i)
+		p := first.hold("--min-hold=5m", kind, name)
+		p.end(0)
+		second.wantHolder(name, p)
+		for _, asked := range kinds {
+			second.wantEntry(kind == reader && asked == reader, asked, name)
+		}
+		second.wantHolder(name, p)
+		second.run(second.program, "unlock", "--force", name)
+		second.wantEntry(true, writer, name)
+	}
+}

@@ -1,0 +1,386 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/lock"
+)
+
+// Rival is how a second client goes after a held lock.
+type Rival string
+
+// The rivals.
+const (
+	Waiting Rival = "waits"       // in Lock since before the fault
+	Trying  Rival = "tries"       // repeats TryLock since before the fault
+	Late    Rival = "dials later" // has no client until after the fault
+)
+
+// Reach is what becomes of a holder's network at the fault.
+type Reach string
+
+// The reaches.
+const (
+	Connected Reach = "connected"
+	CutOff    Reach = "cut off"
+)
+
+// Maker makes a lock of some kind, as [lock.Client.Mutex] does.
+type Maker func(c *lock.Client, name string, opts ...lock.Option) *lock.Mutex
+
+// Pairing is two kinds of lock that exclude each other.
+type Pairing struct {
+	Name          string
+	Holder, Rival Maker
+}
+
+// Pairings has every kind of lock as the holder. The first is the plain mutex.
+var Pairings = []Pairing{
+	{"mutex", (*lock.Client).Mutex, (*lock.Client).Mutex},
+	{"fenced", mutexWith(lock.Fenced()), mutexWith(lock.Fenced())},
+	{"fair", mutexWith(lock.Fair()), mutexWith(lock.Fair())},
+	{"reader and writer", readSide, writeSide},
+	{"writer and reader", writeSide, readSide},
+	{"semaphore", onePermit, onePermit},
+}
+
+func mutexWith(option lock.Option) Maker {
+	return func(c *lock.Client, name string, opts ...lock.Option) *lock.Mutex {
+		return c.Mutex(name, append(opts, option)...)
+	}
+}
+
+func readSide(c *lock.Client, name string, opts ...lock.Option) *lock.Mutex {
+	return c.RWMutex(name, opts...).Reader()
+}
+
+func writeSide(c *lock.Client, name string, opts ...lock.Option) *lock.Mutex {
+	return c.RWMutex(name, opts...).Writer()
+}
+
+func onePermit(c *lock.Client, name string, opts ...lock.Option) *lock.Mutex {
+	return c.Semaphore(name, 1, opts...)
+}
+
+// Entry is one holder and one rival, each with a client of its own.
+type Entry struct {
+	Pairing Pairing
+	Reach   Reach
+	Rival   Rival
+}
+
+// Name returns the name of the entry's lock. All are in the slot of "a".
+func (e Entry) Name() string {
+	return fmt.Sprintf("{a}%s, holder %s, rival %s", e.Pairing.Name, e.Reach, e.Rival)
+}
+
+// Entries returns each reach with each rival, for each pairing. With no
+// pairing, it is for a plain mutex.
+func Entries(pairings ...Pairing) (entries []Entry) {
+	if len(pairings) == 0 {
+		pairings = Pairings[:1]
+	}
+	for _, pairing := range pairings {
+		for _, reach := range []Reach{Connected, CutOff} {
+			for _, rival := range []Rival{Waiting, Trying, Late} {
+				entries = append(entries, Entry{pairing, reach, rival})
+			}
+		}
+	}
+	return entries
+}
+
+// Contest sets holders against rivals across one fault. It fails its test if a
+// rival is granted a lock whose holder has not been told to stop, or if nobody
+// has the lock afterwards. The steps are:
+//
+//	c := NewContest(t, lease, Entries())
+//	c.Dial(url)
+//	c.Begin()
+//	c.Strike(fault)
+//	c.Judge()
+//
+// Clients have default settings but for the lease.
+type Contest struct {
+	// Holders carries the holders that stay Connected, and Rivals every rival.
+	Holders, Rivals *Network
+
+	t      testing.TB
+	lease  time.Duration
+	urls   []string
+	cutOff *Network
+	bouts  []*bout
+
+	ctx       context.Context // ends with the test
+	rivals    sync.WaitGroup
+	struck    chan struct{} // closed once the fault is over
+	witnessed chan struct{} // closed once a Trying rival has had an answer since
+	witness   func()
+
+	mu      sync.Mutex
+	clients []*lock.Client
+}
+
+// bout is the state of one entry.
+type bout struct {
+	Entry
+	holder  *lock.Mutex
+	held    *lock.Held
+	rival   atomic.Pointer[lock.Mutex]
+	refusal atomic.Pointer[error] // the rival's last
+	won     atomic.Pointer[lock.Held]
+}
+
+// NewContest prepares a contest. Names that its URLs have can then be pointed.
+func NewContest(t testing.TB, lease time.Duration, entries []Entry) *Contest {
+	c := &Contest{
+		Holders: NewNetwork(t), Rivals: NewNetwork(t), cutOff: NewNetwork(t),
+		t: t, lease: lease, ctx: t.Context(),
+		struck: make(chan struct{}), witnessed: make(chan struct{}),
+	}
+	c.witness = sync.OnceFunc(func() { close(c.witnessed) })
+	for _, e := range entries {
+		c.bouts = append(c.bouts, &bout{Entry: e})
+	}
+	if !slices.ContainsFunc(entries, func(e Entry) bool { return e.Rival == Trying }) {
+		c.witness()
+	}
+	t.Cleanup(c.close)
+	return c
+}
+
+// Point is [Network.Point] for every client.
+func (c *Contest) Point(name string, servers ...string) {
+	c.PointHolders(name, servers...)
+	c.Rivals.Point(name, servers...)
+}
+
+// PointHolders is [Network.Point] for every holder.
+func (c *Contest) PointHolders(name string, servers ...string) {
+	c.Holders.Point(name, servers...)
+	c.cutOff.Point(name, servers...)
+}
+
+// Dial connects all but the Late rivals. With several URLs, each lock is a
+// Quorum of them.
+func (c *Contest) Dial(urls ...string) {
+	c.t.Helper()
+	c.urls = urls
+	c.each(func(b *bout) (err error) {
+		network := c.Holders
+		if b.Reach == CutOff {
+			network = c.cutOff
+		}
+		if b.holder, err = c.open(network, b.Pairing.Holder, b.Name()); err != nil || b.Rival == Late {
+			return err
+		}
+		return c.openRival(b)
+	})
+}
+
+func (c *Contest) openRival(b *bout) error {
+	m, err := c.open(c.Rivals, b.Pairing.Rival, b.Name())
+	b.rival.Store(m)
+	return err
+}
+
+func (c *Contest) open(network *Network, kind Maker, name string) (*lock.Mutex, error) {
+	config := lock.Config{Dialer: network.Dial, Lazy: len(c.urls) > 1, Logger: slog.New(slog.DiscardHandler)}
+	var members []*lock.Mutex
+	for _, url := range c.urls {
+		client, err := config.Dial(c.ctx, url)
+		if err != nil {
+			return nil, err
+		}
+		c.mu.Lock()
+		c.clients = append(c.clients, client)
+		c.mu.Unlock()
+		members = append(members, kind(client, name, lock.Lease(c.lease)))
+	}
+	if len(members) == 1 {
+		return members[0], nil
+	}
+	return lock.Quorum(members...), nil
+}
+
+// Begin has the holders lock, and starts the rivals once they have been refused.
+func (c *Contest) Begin() {
+	c.t.Helper()
+	c.each(func(b *bout) (err error) {
+		if !redistest.Poll(redistest.Patience, func() bool {
+			b.held, err = b.holder.TryLock(c.ctx)
+			return err == nil
+		}) {
+			return fmt.Errorf("the holder cannot lock: %w", err)
+		}
+		if b.Rival != Late && !redistest.Poll(redistest.Patience, func() bool {
+			_, err = b.rival.Load().TryLock(c.ctx)
+			return errors.Is(err, lock.ErrBusy)
+		}) {
+			return fmt.Errorf("the rival is not told that the lock is busy: %w", err)
+		}
+		c.rivals.Go(func() { c.contend(b) })
+		return nil
+	})
+}
+
+// contend goes after the lock until the rival has it or the test ends.
+func (c *Contest) contend(b *bout) {
+	if b.Rival == Late {
+		// A newcomer can learn of lost writes only from a client that saw them lost.
+		if !c.await(c.struck) || !c.await(c.witnessed) {
+			return
+		}
+	}
+	for ; c.ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		afterFault := isClosed(c.struck)
+		won, err := c.attempt(b)
+		var quarantine *conn.QuarantineError
+		if b.Rival == Trying && (err == nil || errors.As(err, &quarantine) || afterFault && errors.Is(err, lock.ErrBusy)) {
+			c.witness()
+		}
+		if err != nil {
+			b.refusal.Store(&err)
+			continue
+		}
+		// A loss is final, so a hold that is live now was live at the grant.
+		if b.held.Err() == nil {
+			c.t.Errorf("%s: two holders, and the first has %v of its lease left", b.Name(), time.Until(b.held.Expiry()).Round(time.Millisecond))
+		}
+		b.won.Store(won)
+		return
+	}
+}
+
+func (c *Contest) attempt(b *bout) (*lock.Held, error) {
+	if b.rival.Load() == nil {
+		if err := c.openRival(b); err != nil {
+			return nil, err
+		}
+	}
+	if b.Rival == Waiting {
+		return b.rival.Load().Lock(c.ctx)
+	}
+	return b.rival.Load().TryLock(c.ctx)
+}
+
+func (c *Contest) await(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	case <-c.ctx.Done():
+		return false
+	}
+}
+
+func isClosed(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	default:
+		return false
+	}
+}
+
+// Strike cuts off the CutOff holders, runs the fault, and then lets the Late
+// rivals in. Every hold must have lasted until then.
+func (c *Contest) Strike(fault func()) {
+	c.t.Helper()
+	for _, b := range c.bouts {
+		if err := b.held.Err(); err != nil {
+			c.t.Fatalf("the hold ended before the fault: %v", err)
+		}
+	}
+	c.cutOff.Confine()
+	fault()
+	close(c.struck)
+}
+
+// Judge waits until each lock has passed to its rival. A holder may keep its
+// lock instead: if the rival still sees it there after more than a lease, it
+// unlocks. Judge returns how many holders kept theirs.
+func (c *Contest) Judge() (kept int) {
+	c.t.Helper()
+	var keepers atomic.Int64
+	renewed := time.Now().Add(c.lease + c.lease/4)
+	c.each(func(b *bout) error {
+		if redistest.Poll(redistest.Patience+c.lease, func() bool {
+			if time.Now().After(renewed) && c.rivalSeesHolder(b) && b.held.Unlock() == nil {
+				keepers.Add(1)
+			}
+			return b.won.Load() != nil
+		}) {
+			return nil
+		}
+		return fmt.Errorf("the lock did not pass on: the holder has error %q, and the rival %q",
+			fmt.Sprint(b.held.Err()), fmt.Sprint(*cmp.Or(b.refusal.Load(), new(error))))
+	})
+	return int(keepers.Load())
+}
+
+func (c *Contest) rivalSeesHolder(b *bout) bool {
+	m := b.rival.Load()
+	if m == nil || b.won.Load() != nil || b.held.Err() != nil {
+		return false
+	}
+	status, err := m.Status(c.ctx)
+	return err == nil && status.Locked()
+}
+
+// WantNoComeback has the Connected holders try for their locks again for d,
+// after Judge. None may be granted one that its rival holds.
+func (c *Contest) WantNoComeback(d time.Duration) {
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(c.ctx, d)
+	defer cancel()
+	c.each(func(b *bout) error {
+		for ; b.Reach == Connected && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			if _, err := b.holder.TryLock(ctx); err == nil && b.won.Load().Err() == nil {
+				return errors.New("two holders: the first was granted the lock again")
+			}
+		}
+		return nil
+	})
+}
+
+// each runs a step for all entries at once, and ends the test if any fails.
+func (c *Contest) each(step func(*bout) error) {
+	c.t.Helper()
+	errs := make([]error, len(c.bouts))
+	var steps sync.WaitGroup
+	for i, b := range c.bouts {
+		steps.Go(func() {
+			if err := step(b); err != nil {
+				errs[i] = fmt.Errorf("%s: %w", b.Name(), err)
+			}
+		})
+	}
+	steps.Wait()
+	if err := errors.Join(errs...); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+// close ends the clients together, since each may wait for its releases.
+func (c *Contest) close() {
+	for _, n := range []*Network{c.Holders, c.Rivals, c.cutOff} {
+		n.Reset()
+	}
+	c.rivals.Wait()
+	var closing sync.WaitGroup
+	for _, client := range c.clients {
+		closing.Go(func() { _ = client.Close() })
+	}
+	closing.Wait()
+}

@@ -164,6 +164,6 @@ func holds(b *bench, s site) error {
 		title:     some(k.locks, "hold"),
 		entrants:  k.entrants(s, ours, redsyncBatched, redislockBatched, rueidisPlain),
 		contested: []metric{memory, redisRenewal, clientRenewal},
-		rounds:    2, slice: 3 * time.Second, cold: true,
+		rounds:    2, slice: 4 * time.Second, cold: true,
 	}, lost)
 }

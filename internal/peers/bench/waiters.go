@@ -122,14 +122,15 @@ func holdPermits(s site, clients int, slice time.Duration) (sample, error) {
 		return nil, err
 	}
 	defer f.close()
-	ctx, cancel := context.WithTimeout(context.Background(), redistest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), slice+redistest.Patience)
 	defer cancel()
 	name, holds := freshName(), make([]*lock.Held, clients)
 	for i, c := range f.clients {
 		if holds[i], err = c.holdfast.Semaphore(name, clients).Lock(ctx); err != nil {
 			return nil, err
 		}
-		holds[i].Context() // as a holder that is to be told of a loss does
+		holds[i].Context()                         // as a holder that is to be told of a loss does
+		time.Sleep(slice / time.Duration(clients)) // so that their renewals are spread out
 	}
 	result, err := s.idle(slice)
 	return result, errors.Join(err, inParallel(clients, clients, func(i int) error { return holds[i].Unlock() }))

@@ -110,9 +110,6 @@ func (c *Client) NewCommand(class Class, key string, args ...string) *Call {
 // Key adds a key, made of parts joined together.
 func (c *Call) Key(parts ...string) { c.keys.add(parts) }
 
-// Keys returns how many keys it has so far.
-func (c *Call) Keys() int { return c.keys.count }
-
 // Arg adds an argument, made of parts joined together.
 func (c *Call) Arg(parts ...string) { c.args.add(parts) }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -21,15 +22,23 @@ const NoReplicas = -1
 
 // Config holds a client's settings. The zero value is ready to use.
 type Config struct {
-	// Timeout bounds a dial, and one exchange with Redis. The default is 3 s.
+	// Prefix goes before every name to make its key, as with Redisson's NameMapper.
+	Prefix string
+	// Timeout bounds a dial, and one exchange with Redis. The default is the
+	// URL's, or else 3 s.
 	Timeout time.Duration
 	// Retries is how often a request is sent again during an outage, up to
 	// 1.5 s apart. The default is 3; a negative number means never. Renewals,
-	// and waiters that were told busy, go on regardless.
+	// releases, and waiters that Redis has answered, go on regardless.
 	Retries int
 	// Replicas is how many replicas must confirm each grant and renewal. By
-	// default, all that are in touch with the primary must.
+	// default, every one that could replace the primary must.
 	Replicas int
+	// Quarantine is the longest that grants pause after Redis may have lost
+	// writes, as in a restart. The pause is about the asking lock's lease, so
+	// that earlier holders have stopped; set this to cover your longest lease.
+	// The default is 30 s; a negative value means no pause.
+	Quarantine time.Duration
 
 	// Credentials gives the login for each new connection, in place of the
 	// URL's, so that it can rotate. SentinelCredentials does so for sentinels.
@@ -46,6 +55,8 @@ type Config struct {
 	Logger *slog.Logger
 	// Listeners hear of each acquire, renewal, retry, loss and release.
 	Listeners []watchdog.Listener
+	// Trace hears of each wait and each hold, on the caller's goroutine.
+	Trace Trace
 	// Defaults apply to every lock, before its own options.
 	Defaults []Option
 }
@@ -55,27 +66,28 @@ type Client struct {
 	conn     *conn.Client
 	dog      *watchdog.Watchdog
 	id       string // how each of its fields begins
+	prefix   string
 	timeout  time.Duration
 	retries  int
+	trace    Trace
 	defaults []Option
+	epoch    time.Time
+	serial   atomic.Uint64
 
-	open context.Context // ends at Close
-	shut context.CancelFunc
+	lifecycle
+	retrier      retrier
+	sweeper      sweeper
+	gates        gates
+	held         tracker // keys that it holds
+	awaited      tracker // keys that it waits for or watches
+	recordDenied sync.Once
 
-	// mu guards what follows, and every queue, waiter and hold. It is never
-	// held across I/O, or a call of the watchdog.
+	// mu guards what follows, and each queue's machine. The loss signal never
+	// takes it.
 	mu       sync.Mutex
-	changed  sync.Cond // a count below fell
-	closing  bool      // no more waiters may join
-	attempts int       // calls of Lock under way
-	holds    int
-	releases int // under way, with or without a caller
-	serial   uint64
 	queues   map[queueKey]*queue
-	owned    map[ownedKey]*hold
-	claims   map[ownedKey]chan struct{} // attempts at one; closed as each ends
-	watched  map[string][]*hold
 	waitTime watchdog.Histogram
+	failed   Failures
 }
 
 // Dial connects with the default settings.
@@ -89,92 +101,72 @@ func Dial(ctx context.Context, url string) (*Client, error) {
 //	rediss://seed1,seed2
 //	redis+sentinel://:password@host1,host2,host3/name
 //	unix:///run/redis.sock
+//
+// Its error matches [ErrUnavailable] if trying again may help.
 func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
-	logger := cmp.Or(config.Logger, slog.Default())
-	host, _ := os.Hostname() // only for people to read
+	host, _ := os.Hostname()        // only for people to read
+	target, _ := conn.ParseURL(url) // Dial, below, reports a bad one
 	c := &Client{
+		dog:      watchdog.New(cmp.Or(config.Logger, slog.Default()), config.Listeners...),
 		id:       fmt.Sprintf("%s/%d/%016x:", host, os.Getpid(), rand.Uint64()),
-		timeout:  cmp.Or(config.Timeout, conn.DefaultTimeout),
+		prefix:   cmp.Or(config.Prefix, target.KeyPrefix),
 		retries:  max(0, cmp.Or(config.Retries, 3)),
+		trace:    config.Trace,
 		defaults: slices.Clone(config.Defaults),
+		epoch:    time.Now(),
 		queues:   map[queueKey]*queue{},
-		owned:    map[ownedKey]*hold{},
-		claims:   map[ownedKey]chan struct{}{},
-		watched:  map[string][]*hold{},
 	}
-	c.changed.L = &c.mu
-	c.open, c.shut = context.WithCancel(context.Background())
-	c.dog = watchdog.New(c.timeout, logger, config.Listeners...)
+	c.lifecycle.start()
 	var err error
 	c.conn, err = conn.Config{
-		Timeout:             c.timeout,
+		Timeout:             config.Timeout,
 		Replicas:            config.Replicas,
+		Quarantine:          config.Quarantine,
 		Credentials:         config.Credentials,
 		SentinelCredentials: config.SentinelCredentials,
 		Dialer:              config.Dialer,
 		TLS:                 config.TLS,
 		Lazy:                config.Lazy,
-		Warn:                func(msg string, err error) { logger.Warn("holdfast: "+msg, "err", err) },
-		Disrupted:           c.dog.Hurry,
-		Changed:             c.recheck,
+		Warn:                func(msg string, err error) { c.dog.Warn("holdfast: "+msg, "err", err) },
+		Disrupted:           c.disrupted,
+		Changed:             c.keyChanged,
 	}.Dial(ctx, url)
 	if err != nil {
 		c.dog.Close(ErrClosed)
-		return nil, fmt.Errorf("holdfast: %w", err)
+		c.dog.Wait()
+		return nil, fmt.Errorf("holdfast: %w", classify(err))
 	}
+	c.timeout = c.conn.Timeout()
 	return c, nil
 }
 
-// Shutdown fails all waiters, goes on renewing until every holder has unlocked,
-// and then closes the client. If ctx ends first, it closes the client at once
-// and returns ctx's error.
-func (c *Client) Shutdown(ctx context.Context) error {
-	c.failWaiters()
-	err := c.await(ctx, func() bool { return c.attempts+c.holds == 0 })
-	return cmp.Or(err, c.Close())
-}
-
-// Close fails all waiters and ends every hold's context, with [ErrClosed]. It
-// gives releases that are under way one timeout to finish. Locks still held are
-// left to run out, since their code may still be running. It returns nil.
-func (c *Client) Close() error {
-	c.failWaiters()
-	c.shut()
-	c.dog.Close(ErrClosed)
-	ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
-	defer cancel()
-	_ = c.await(ctx, func() bool { return c.attempts+c.releases == 0 })
-	c.conn.Close()
-	return nil
-}
-
-func (c *Client) failWaiters() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.closing = true
-	for _, q := range c.queues {
-		q.failLocked(ErrClosed, true)
+// Ping returns nil if Redis answers, and could grant a lock with the client's
+// default lease now. It is for readiness probes. During an outage or a
+// quarantine, the error matches [ErrUnavailable].
+func (c *Client) Ping(ctx context.Context) error {
+	if !c.dialled() {
+		return errZeroClient
 	}
-}
-
-// await waits until done, which reads the counts, is true.
-func (c *Client) await(ctx context.Context, done func() bool) error {
-	defer context.AfterFunc(ctx, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.changed.Broadcast()
-	})()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for !done() {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		c.changed.Wait()
+	err := context.Cause(c.accepting)
+	if err == nil {
+		err = c.conn.Ping(ctx, c.Mutex("ping").terms.Length)
+	}
+	if err != nil {
+		return fmt.Errorf("holdfast: %w", classify(err))
 	}
 	return nil
 }
+
+func (c *Client) dialled() bool { return c != nil && c.conn != nil }
+
+// disrupted renews at once the leases whose connections broke or moved.
+func (c *Client) disrupted(affected func(key string) bool) {
+	c.dog.Hurry(func(name string) bool { return affected(c.prefix + name) })
+}
+
+// now is the time as the machines count it.
+func (c *Client) now() time.Duration { return time.Since(c.epoch) }
 
 // grace is how long to wait for something that is usually quick, and that the
 // caller can do without.
-func (c *Client) grace() time.Duration { return c.timeout / 10 }
+func (c *Client) grace() time.Duration { return min(c.timeout, conn.DefaultTimeout) / 10 }

@@ -4,285 +4,134 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"iter"
 	"math/rand/v2"
-	"slices"
-	"sync"
 	"time"
+)
 
-	"github.com/holdfast/holdfast/conn"
+// policy says how many of a group's members make a hold.
+type policy uint8
+
+const (
+	everyMember policy = iota
+	oneMember
+	mostMembers
 )
 
 // group is a lock made of other locks.
 type group struct {
+	policy  policy
 	members []*Mutex
-	quorum  bool
-	need    int // how many members make a hold
 }
 
-// All returns a lock that takes every member or none. The members may be of any
-// kind, on any clients, and in any order; one that is repeated counts once. If
-// one is lost, the whole hold is. Each keeps its own options, and the shortest
-// [MaxWait] bounds the whole wait.
-func All(members ...*Mutex) *Mutex {
-	g := &group{}
-	var err error
-	for _, m := range members {
-		parts := []*Mutex{m}
-		if m.group != nil && !m.group.quorum && m.err == nil {
-			parts = m.group.members
-		}
-		for _, part := range parts {
-			i := slices.IndexFunc(g.members, func(o *Mutex) bool {
-				return o.client == part.client && o.group == part.group && o.terms.Name == part.terms.Name
-			})
-			if err = cmp.Or(err, part.err); i < 0 {
-				g.members = append(g.members, part)
-			} else if g.members[i].kind != part.kind {
-				err = part.explain(fmt.Errorf("%w: All has this name as two kinds of lock", ErrDeadlock))
-			}
-		}
+// newGroup returns the lock for members, unless err or one of them is bad.
+func newGroup(p policy, members []*Mutex, err error) *Mutex {
+	if err == nil && len(members) == 0 {
+		err = errors.New("holdfast: a group of locks needs a member")
 	}
-	if err == nil {
-		// Callers that take locks in one order cannot wait for each other in a ring.
-		slices.SortStableFunc(g.members, func(a, b *Mutex) int {
-			return cmp.Or(cmp.Compare(a.terms.Name, b.terms.Name), cmp.Compare(a.server().ID, b.server().ID))
-		})
+	if err != nil {
+		return &Mutex{err: err}
 	}
-	g.need = len(g.members)
-	return g.mutex(err)
-}
-
-// Quorum returns a lock that asks all its members at once, and stands while
-// most of them do. Each must be on an independent server, and none may be a
-// semaphore or a set. It has no fencing token, and its waiters poll.
-func Quorum(members ...*Mutex) *Mutex {
-	var err error
-	for _, m := range members {
-		if err = cmp.Or(err, m.err); m.group != nil || m.kind == semaphoreKind {
-			err = m.explain(errors.New("a semaphore or a set cannot be a member of a Quorum"))
-		}
-	}
-	return (&group{members: slices.Clone(members), quorum: true, need: len(members)/2 + 1}).mutex(err)
-}
-
-func (g *group) mutex(err error) *Mutex {
-	m := &Mutex{group: g, err: err}
-	if len(g.members) == 0 {
-		m.err = errors.New("holdfast: a set of locks needs a member")
-		return m
-	}
-	m.client, m.terms.Name, m.wait = g.members[0].client, g.members[0].terms.Name, forever
-	for _, member := range g.members {
+	first := members[0]
+	m := &Mutex{group: &group{p, members}, client: first.client, key: first.key}
+	m.terms.Name, m.wait = first.terms.Name, forever
+	for _, member := range members {
 		m.wait = min(m.wait, member.wait)
 	}
 	return m
 }
 
-// lockGroup tries in rounds, and holds nothing between them.
-func (m *Mutex) lockGroup(ctx context.Context, wait time.Duration) (*Held, error) {
-	g, began, told := m.group, time.Now(), false
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		s := newSet(ctx, g.need, m.client.grace())
-		var err error
-		if g.quorum {
-			err = m.vote(ctx, s)
-		} else {
-			err = g.collect(ctx, s, func() time.Duration { return max(0, wait-time.Since(began)) })
+func checkMembers(members []*Mutex) (err error) {
+	for _, m := range members {
+		if m == nil {
+			return errors.New("holdfast: a member of a group of locks is nil")
 		}
-		again := errors.Is(err, ErrBusy) || told && conn.Transient(err)
+		err = cmp.Or(err, m.unusable())
+	}
+	return err
+}
+
+func (g *group) take(ctx context.Context, m *Mutex, how claim) (*Held, error) {
+	switch g.policy {
+	case everyMember:
+		return m.inRounds(ctx, how.wait, g.collect)
+	case oneMember:
+		return m.takeAny(ctx, how.wait)
+	}
+	return m.takeQuorum(ctx, how.wait)
+}
+
+// need returns how many members must answer, or be held in a set.
+func (g *group) need() int {
+	if g.policy == mostMembers {
+		return len(g.members)/2 + 1
+	}
+	return len(g.members)
+}
+
+// busyWith reports whether the group cannot be taken while so many members are.
+func (g *group) busyWith(locked int) bool {
+	return locked >= g.need() || locked > 0 && g.policy == everyMember
+}
+
+// alternatives yields the single locks whose Held can be m's own.
+func (m *Mutex) alternatives() iter.Seq[*Mutex] {
+	return func(yield func(*Mutex) bool) {
+		m.walk(func(g *group) bool { return g.policy == oneMember }, yield)
+	}
+}
+
+// singles yields every single lock in m.
+func (m *Mutex) singles() iter.Seq[*Mutex] {
+	return func(yield func(*Mutex) bool) { m.walk(func(*group) bool { return true }, yield) }
+}
+
+func (m *Mutex) walk(enter func(*group) bool, yield func(*Mutex) bool) (more bool) {
+	if m.group == nil {
+		return yield(m)
+	}
+	for _, member := range m.group.members {
+		if enter(m.group) && !member.walk(enter, yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// budget is what is left of a wait.
+type budget struct {
+	began time.Time
+	wait  time.Duration
+}
+
+func newBudget(wait time.Duration) budget { return budget{time.Now(), wait} }
+func (b budget) left() time.Duration      { return max(0, b.wait-time.Since(b.began)) }
+
+// inRounds tries to fill a set, and holds nothing between the tries. Like a
+// single lock, it waits through outages once Redis has answered.
+func (m *Mutex) inRounds(ctx context.Context, wait time.Duration, fill func(context.Context, *set, budget) error) (*Held, error) {
+	b, answered := newBudget(wait), false
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		s := newSet(m.group.need(), m.client.grace())
+		err := fill(ctx, s, b)
+		again := errors.Is(err, ErrBusy) || deferred(err) || answered && errors.Is(err, ErrUnavailable)
 		if err == nil {
 			if err = s.complete(); err == nil {
 				return &s.held, nil
 			}
 			again = errors.Is(err, ErrLost) // one was lost while the others came
 		}
-		m.client.briefly(ctx, func() { _ = s.held.unlock(true) })
-		left := wait - time.Since(began)
-		if !again || left <= 0 {
+		s.held.abandon()
+		if !again || b.left() == 0 || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			return nil, err
 		}
-		told = true
+		answered = true
 		select {
-		case <-time.After(min(left, rand.N(pause))):
+		case <-time.After(min(b.left(), rand.N(pause))):
 		case <-ctx.Done():
-			return nil, m.explain(ctx.Err())
+			return nil, interrupted(ctx, err)
 		}
 	}
-}
-
-// collect takes every member, in order. While it holds one, it waits for the
-// next only briefly, since a Java service may take them in another order.
-func (g *group) collect(ctx context.Context, s *set, left func() time.Duration) error {
-	for i, member := range g.members {
-		wait := left()
-		if i > 0 {
-			wait = min(wait, poll+rand.N(poll))
-		}
-		held, err := member.lock(ctx, wait)
-		if err != nil {
-			return err
-		}
-		s.add(held)
-	}
-	return nil
-}
-
-// vote tries every member at once, and returns when the outcome is clear. Those
-// that answer later still join s.
-func (m *Mutex) vote(ctx context.Context, s *set) error {
-	members := m.group.members
-	servers := map[string]bool{}
-	for _, member := range members {
-		server := member.server()
-		if servers[server.ID] {
-			return m.explain(fmt.Errorf("two members of the Quorum are on the same server, %s", server.Addr))
-		}
-		servers[server.ID] = true
-	}
-	votes := make(chan error, len(members))
-	for _, member := range members {
-		go func() {
-			held, err := member.lock(context.WithoutCancel(ctx), 0)
-			if err == nil {
-				s.add(held)
-			}
-			votes <- err
-		}()
-	}
-
-	var refusal error
-	var failures []error
-	var split <-chan time.Time
-	for granted, open := 0, len(members); granted < s.need; open-- {
-		if len(failures) > len(members)-s.need {
-			return errors.Join(failures...)
-		}
-		if granted+open < s.need {
-			return refusal
-		}
-		select {
-		case err := <-votes:
-			switch {
-			case err == nil:
-				granted++
-			case errors.Is(err, ErrDeadlock), errors.Is(err, ErrClosed):
-				return err
-			case !errors.Is(err, ErrBusy):
-				failures = append(failures, err)
-			case refusal == nil:
-				// A dead server must not keep a split vote open.
-				refusal, split = err, time.After(s.grace)
-			}
-		case <-split:
-			return refusal
-		case <-ctx.Done():
-			return m.explain(ctx.Err())
-		}
-	}
-	return nil
-}
-
-// set is the hold of a group: its members' holds, of which it needs so many.
-type set struct {
-	held  Held
-	need  int
-	grace time.Duration
-
-	mu      sync.Mutex
-	members []*Held // only appended to
-	ended   bool    // a member that comes now is given up
-	whole   bool    // it has had enough members, so having too few is a loss
-}
-
-func newSet(ctx context.Context, need int, grace time.Duration) *set {
-	s := &set{need: need, grace: grace}
-	s.held.grip, s.held.values = s, ctx
-	return s
-}
-
-func (s *set) add(member *Held) {
-	s.review() // a newcomer must not hide that the majority had lapsed
-	member.mu.Lock()
-	member.onEnd = s.review
-	member.mu.Unlock()
-	s.mu.Lock()
-	late := s.ended
-	if !late {
-		s.members = append(s.members, member)
-	}
-	s.mu.Unlock()
-	if late {
-		_ = member.unlock(true)
-	}
-}
-
-// complete makes s a hold, if its members all stand at this moment.
-func (s *set) complete() error {
-	s.mu.Lock()
-	s.whole = true
-	s.mu.Unlock()
-	return s.held.Err()
-}
-
-func (s *set) review() { _ = s.held.Err() }
-
-func (s *set) snapshot() (members []*Held, whole bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.members, s.whole
-}
-
-// err stops at the member that decides it. Each lost member asks again, on the
-// watchdog's goroutine, and a full scan each time would delay other losses.
-func (s *set) err() error {
-	members, whole := s.snapshot()
-	for i, spare := 0, len(members)-s.need; whole && i < len(members); i++ {
-		if err := members[i].Err(); err != nil {
-			if spare--; spare < 0 {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (s *set) holds() (holds []*hold) {
-	members, _ := s.snapshot()
-	for _, member := range members {
-		holds = append(holds, member.grip.holds()...)
-	}
-	return holds
-}
-
-// expiry is when too few members could be left.
-func (s *set) expiry() time.Time {
-	members, _ := s.snapshot()
-	times := make([]time.Time, len(members))
-	for i, member := range members {
-		if times[i] = member.Expiry(); member.Err() != nil && s.err() == nil {
-			times[i] = time.Time{}
-		}
-	}
-	slices.SortFunc(times, time.Time.Compare)
-	return times[len(times)-s.need]
-}
-
-func (s *set) extend(ctx context.Context, d time.Duration) error {
-	return s.each(func(member *Held) error { return member.Extend(ctx, d) })
-}
-
-func (s *set) unlock(_ *Held, undo bool) error {
-	lost := s.err()
-	s.mu.Lock()
-	s.ended, s.whole = true, false
-	s.mu.Unlock()
-	return cmp.Or(lost, s.each(func(member *Held) error { return member.unlock(undo) }))
-}
-
-func (s *set) each(f func(*Held) error) error {
-	members, _ := s.snapshot()
-	return atOnce(len(members), s.need, s.grace, func(i int) error { return f(members[i]) })
 }
 
 // atOnce makes n calls of f in parallel. It succeeds if need of them do, and

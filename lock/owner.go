@@ -3,14 +3,22 @@ package lock
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/script"
 )
 
-// owner is a logical thread. Only its address matters.
-type owner struct{ _ byte }
+// owner is a logical thread, and the locks that it has.
+type owner struct {
+	// mu guards what follows, and each entry's shares. It is never held across I/O
+	// or users' code.
+	mu      sync.Mutex
+	entries map[entryKey]*entry
+	trying  map[entryKey]chan struct{} // closed as each attempt ends
+}
 
 type ownerKey struct{}
 
@@ -20,62 +28,76 @@ type ownerKey struct{}
 //
 // Unlock in any order: the last one releases. The outermost options win.
 func WithOwner(ctx context.Context) context.Context {
-	if ctx.Value(ownerKey{}) != nil {
+	if ownerIn(ctx) != nil {
 		return ctx
 	}
-	return context.WithValue(ctx, ownerKey{}, new(owner))
+	return context.WithValue(ctx, ownerKey{}, &owner{entries: map[entryKey]*entry{}, trying: map[entryKey]chan struct{}{}})
 }
 
-type ownedKey struct {
-	owner *owner
-	name  string
-	kind  Kind
+func ownerIn(ctx context.Context) *owner {
+	o, _ := ctx.Value(ownerKey{}).(*owner)
+	return o
 }
 
-func (h *hold) ownedKey() ownedKey {
-	return ownedKey{h.owner, h.mutex.terms.Name, h.mutex.kind.holds}
+type entryKey struct {
+	client *Client
+	key    string
+	mode   script.Mode
 }
 
-// enter takes a single lock: again if ctx's owner has it, or else from Redis.
-func (m *Mutex) enter(ctx context.Context, wait time.Duration) (*Held, error) {
-	h := &hold{mutex: m, count: 1}
-	h.first.grip, h.first.values = h, ctx
-	if h.owner, _ = ctx.Value(ownerKey{}).(*owner); h.owner != nil {
-		held, claimed := h.claim(ctx, &wait)
-		if held != nil {
-			return m.reenter(ctx, held)
+func (m *Mutex) entryKey() entryKey { return entryKey{m.client, m.key, m.kind.Mode} }
+
+// entry is an owner's hold of one lock. Each Lock gets a share of it.
+type entry struct {
+	hold   // of base
+	base   *Held
+	owner  *owner
+	key    entryKey
+	shares []*Held
+}
+
+// enter takes m: again if o has it, or else from Redis.
+func (o *owner) enter(ctx context.Context, m *Mutex, how claim) (*Held, error) {
+	key := m.entryKey()
+	if how.ticket == "" {
+		share, first := o.shareOrTry(ctx, key, &how.wait)
+		if share != nil {
+			return m.reenter(ctx, share)
 		}
-		if claimed {
-			defer h.unclaim()
+		if first {
+			defer o.endTry(key)
 		}
 	}
-	outer, err := h.nesting(ctx)
-	if err == nil {
-		err = h.acquire(ctx, wait, outer)
-	}
+	base, err := m.acquire(ctx, how)
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, err
 	}
-	return &h.first, nil
+	e := &entry{hold: base.hold, base: base, owner: o, key: key}
+	base.follow(e.endShares)
+	o.mu.Lock()
+	if o.entries[key] == nil {
+		o.entries[key] = e
+	}
+	share := e.shareLocked()
+	o.mu.Unlock()
+	_ = share.Err()
+	return share, nil
 }
 
-// claim returns a new share of the owner's hold, if it has one. Otherwise it
-// claims the right to try for one. If another goroutine of the owner has that,
-// it waits for the outcome, out of *wait; once that is spent, h goes it alone.
-func (h *hold) claim(ctx context.Context, wait *time.Duration) (share *Held, claimed bool) {
-	c, key := h.mutex.client, h.ownedKey()
+// shareOrTry returns a new share of the owner's entry, if it has one. If another
+// of its goroutines is trying for one, it waits for the outcome, out of *wait;
+// once that is spent, the caller goes it alone.
+func (o *owner) shareOrTry(ctx context.Context, key entryKey, wait *time.Duration) (share *Held, first bool) {
 	for {
-		c.mu.Lock()
-		owned, claim := c.owned[key], c.claims[key]
-		if owned != nil {
-			share = &Held{grip: owned, values: ctx, next: owned.first.next}
-			owned.first.next = share
-			owned.count++
-		} else if claim == nil {
-			c.claims[key] = make(chan struct{})
+		o.mu.Lock()
+		e, other := o.entries[key], o.trying[key]
+		if e != nil {
+			share = e.shareLocked()
+		} else if other == nil {
+			o.trying[key] = make(chan struct{})
 		}
-		c.mu.Unlock()
-		if share != nil || claim == nil {
+		o.mu.Unlock()
+		if share != nil || other == nil {
 			return share, share == nil
 		}
 
@@ -83,108 +105,125 @@ func (h *hold) claim(ctx context.Context, wait *time.Duration) (share *Held, cla
 		select {
 		case <-ctx.Done():
 			return nil, false
-		case <-time.After(max(*wait, c.grace())):
+		case <-time.After(max(*wait, key.client.grace())):
 			*wait = 0
 			return nil, false
-		case <-claim:
+		case <-other:
 			*wait = max(0, *wait-time.Since(began))
 		}
 	}
 }
 
-func (h *hold) unclaim() {
-	c := h.mutex.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	close(c.claims[h.ownedKey()])
-	delete(c.claims, h.ownedKey())
+func (o *owner) endTry(key entryKey) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	close(o.trying[key])
+	delete(o.trying, key)
 }
 
-// reenter completes a share from claim.
-func (m *Mutex) reenter(ctx context.Context, held *Held) (*Held, error) {
-	h := held.grip.holds()[0]
-	err := h.err()
-	if err == nil && m.fenced && !h.mutex.fenced {
+func (m *Mutex) reenter(ctx context.Context, share *Held) (*Held, error) {
+	e := share.hold.(*entry)
+	err := e.err()
+	if err == nil && m.fenced && !e.only().mutex.fenced {
 		err = m.explain(errors.New("a Fenced lock cannot be nested in an unfenced hold"))
 	}
 	if err == nil {
-		err = h.storeCount(ctx)
+		err = e.storeCount(ctx)
 	}
 	if err != nil {
-		m.client.briefly(ctx, func() { _ = held.Unlock() })
+		share.abandon()
 		return nil, err
 	}
-	return held, nil
+	return share, nil
 }
 
-// exit removes one share of h, and reports whether it was the last.
-func (h *hold) exit(held *Held) bool {
-	c := h.mutex.client
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for before := &h.first; before.next != nil; before = before.next {
-		if before.next == held {
-			before.next = held.next
-			break
+// find returns the owner's lease under key, or nil. o may be nil.
+func (o *owner) find(key entryKey) *lease {
+	if o == nil {
+		return nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if e := o.entries[key]; e != nil {
+		return e.only()
+	}
+	return nil
+}
+
+// otherHold returns the owner's live lease of m's name in another mode, or nil.
+func (o *owner) otherHold(m *Mutex) *lease {
+	for _, mode := range []script.Mode{script.ModeWrite, script.ModeRead, script.ModeMutex, script.ModeSemaphore} {
+		if l := o.find(entryKey{m.client, m.key, mode}); l != nil && mode != m.kind.Mode && l.err() == nil {
+			return l
 		}
 	}
-	if h.count--; h.count == 0 && c.owned[h.ownedKey()] == h {
-		delete(c.owned, h.ownedKey())
+	return nil
+}
+
+func (e *entry) shareLocked() *Held {
+	share := &Held{hold: e}
+	e.shares = append(e.shares, share)
+	return share
+}
+
+func (e *entry) currentShares() []*Held {
+	e.owner.mu.Lock()
+	defer e.owner.mu.Unlock()
+	return slices.Clone(e.shares)
+}
+
+func (e *entry) endShares() {
+	for _, share := range e.currentShares() {
+		_ = share.end(e.base.Err())
 	}
-	return h.count == 0
+}
+
+// leave removes one share, and reports whether it was the last.
+func (e *entry) leave(share *Held) (last bool) {
+	e.owner.mu.Lock()
+	defer e.owner.mu.Unlock()
+	e.shares = slices.DeleteFunc(e.shares, func(other *Held) bool { return other == share })
+	if len(e.shares) == 0 && e.owner.entries[e.key] == e {
+		delete(e.owner.entries, e.key)
+	}
+	return len(e.shares) == 0
+}
+
+func (e *entry) unlock(share *Held, why reason) error {
+	if e.leave(share) {
+		return e.base.unlock(why)
+	}
+	patience := e.key.client.timeout
+	if why == unwanted {
+		patience = e.only().briefly()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	err := e.storeCount(ctx)
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return e.only().mutex.explain(conn.ErrNoAnswer)
+	}
+	return err
 }
 
 // storeCount writes the hold count to Redis. The owner's goroutines may race,
 // so whoever finds that it changed meanwhile writes it again.
-func (h *hold) storeCount(ctx context.Context) error {
-	c := h.mutex.client
-	for stored := int32(0); h.err() == nil; {
-		c.mu.Lock()
-		count := h.count
-		c.mu.Unlock()
+func (e *entry) storeCount(ctx context.Context) error {
+	for stored := 0; e.err() == nil; {
+		count := e.count()
 		if count == stored || count == 0 {
 			break
 		}
-		a, err := c.ask(ctx, func() *conn.Call { return h.finish(h.begin(conn.Plain), "count", int64(count)) })
-		if err = h.verify(a.Value, err); err != nil {
-			return h.outcome(err)
+		if err := e.only().setCount(ctx, count); err != nil {
+			return err
 		}
 		stored = count
 	}
-	return h.err()
+	return e.err()
 }
 
-// nesting looks for the caller's other holds of h's name. It returns the one
-// that h, as a reader, is nested in, or ErrDeadlock if h would wait for one.
-func (h *hold) nesting(ctx context.Context) (outer *hold, err error) {
-	m, c := h.mutex, h.mutex.client
-	if h.owner != nil {
-		for _, kind := range []Kind{KindWrite, KindRead, KindMutex, KindSemaphore} {
-			c.mu.Lock()
-			other := c.owned[ownedKey{h.owner, m.terms.Name, kind}]
-			c.mu.Unlock()
-			switch {
-			case other == nil || kind == m.kind.holds || other.err() != nil:
-			case kind == KindWrite && m.kind == readKind:
-				return other, nil
-			default:
-				return nil, fmt.Errorf("%w: this owner holds the name as a %s lock; unlock that first", ErrDeadlock, kind)
-			}
-		}
-	}
-	for held := heldIn(ctx); held != nil; held = heldIn(held.values) {
-		if held.Err() != nil {
-			continue
-		}
-		for _, other := range held.grip.holds() {
-			switch o := other.mutex; {
-			case o.client != c || o.terms.Name != m.terms.Name || other.err() != nil:
-			case o.kind == readKind && m.kind == readKind:
-				outer = other
-			case o.kind != semaphoreKind || m.kind != semaphoreKind || m.permits == 1:
-				return nil, fmt.Errorf("%w: the context comes from a hold of this lock; to re-enter, call lock.WithOwner before the outer lock", ErrDeadlock)
-			}
-		}
-	}
-	return outer, nil
+func (e *entry) count() int {
+	e.owner.mu.Lock()
+	defer e.owner.mu.Unlock()
+	return len(e.shares)
 }

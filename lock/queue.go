@@ -1,229 +1,207 @@
 package lock
 
 import (
-	"container/list"
-	"math"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/machine"
+	"github.com/holdfast/holdfast/lock/internal/script"
 )
 
-const (
-	// poll is the longest that a queue goes without asking, since a lock that
-	// is deleted or runs out announces nothing.
-	poll = time.Second
-	// turnLength is how long a client may pass a mutex among its own waiters.
-	turnLength = 5 * time.Millisecond
-	// yield is the head start that it then gives to other clients.
-	yield = 2 * time.Millisecond
+type (
+	event   = machine.Event[*attempt]
+	effects = machine.Effects[*attempt]
 )
 
-// queueKey names a queue. A waiter that must speak for itself has one of its
+// queueKey names a queue. An attempt that must speak for itself has one of its
 // own, told apart by its serial number.
 type queueKey struct {
-	kind    *kind
-	name    string
+	kind    *script.Kind
+	key     string
 	permits int
 	serial  uint64
 }
 
-// queue holds a client's waiters for one lock, in order of arrival. Only its
-// head talks to Redis. It exists while it has waiters.
-type queue struct {
-	client  *Client
-	key     queueKey
-	waiters list.List // of *waiter
+func (m *Mutex) queueKey() queueKey { return queueKey{kind: m.kind, key: m.key, permits: m.permits} }
 
-	known       bool // to more than its founder: another waiter, a timer or a release
-	due         bool // the head should ask
+// queue feeds a name's machine under the client's mutex, and runs its effects
+// after unlocking.
+type queue struct {
+	client *Client
+	key    queueKey
+
+	machine machine.Queue[*attempt] // these three are guarded by the client's mutex
+	needs   machine.Needs
+	version uint64 // of needs
+
+	mu          sync.Mutex // guards what follows
+	met         uint64     // the version of needs that it stands for
 	timer       *time.Timer
 	unsubscribe func()
-
-	busy     bool  // that was the last answer
-	refusals int   // such answers so far
-	failures int   // tries in a row that got no answer
-	err      error // why the last did not
-
-	turnBegan time.Time
-	putOff    bool // a message since the last ask waits for its timer
-	heard     int  // messages so far
-	resume    int  // up to this one, others go first
+	tracking    bool
 }
 
-func (m *Mutex) queueKey() queueKey {
-	return queueKey{kind: m.kind, name: m.terms.Name, permits: m.permits}
+// outcome is a step's effects. Its version is 0 if the needs did not change.
+type outcome struct {
+	effects
+	version uint64
 }
 
-// join gives w's hold a new field, and puts w at the end of its queue.
-func (w *waiter) join() error {
-	m, c := w.hold.mutex, w.hold.mutex.client
+// join puts a at the end of its queue, which it founds if need be.
+func (a *attempt) join() {
+	m, c := a.lease.mutex, a.lease.mutex.client
+	key := m.queueKey()
+	if a.wait == 0 || a.outer != "" || a.ticket != "" || m.kind.Ordered {
+		key.serial = a.lease.serial
+	}
+	a.began = c.now()
+	a.machine = machine.Attempt[*attempt]{Caller: a, Deadline: machine.Never, Accepts: m.passable()}
+	if a.wait <= maxLease {
+		a.machine.Deadline = a.began + a.wait
+	}
+
+	c.mu.Lock()
+	if c.accepting.Err() != nil {
+		c.mu.Unlock()
+		a.seen = progress{state: machine.Done, err: ErrClosed}
+		return
+	}
+	if a.queue = c.queues[key]; a.queue == nil {
+		a.queue = &queue{client: c, key: key, needs: machine.Needs{Alarm: machine.Never}}
+		a.queue.machine = machine.NewQueue[*attempt](machine.Rules{
+			Retries: c.retries, Poll: m.kind.Poll, Shared: m.kind.Shared, Probes: m.kind.Bare, Private: key.serial != 0,
+		})
+		c.queues[key] = a.queue
+	}
+	o := a.stepLocked(&event{Kind: machine.Joined})
+	c.mu.Unlock()
+	a.queue.run(&o)
+}
+
+// step gives the queue an event about a.
+func (a *attempt) step(e *event) {
+	a.queue.client.mu.Lock()
+	o := a.stepLocked(e)
+	a.queue.client.mu.Unlock()
+	a.queue.run(&o)
+}
+
+func (a *attempt) stepLocked(e *event) outcome {
+	q, now := a.queue, a.queue.client.now()
+	e.Attempt = &a.machine
+	o := q.stepLocked(now, e)
+	a.seen = progress{a.machine.State(), a.machine.Followed(), a.machine.Residue(), a.machine.Err(), q.machine.Last()}
+	switch a.seen.state {
+	case machine.Queued:
+		if a.wake == nil {
+			a.wake = make(chan struct{}, 1)
+		}
+	case machine.Holding, machine.Inherited:
+		q.client.waitTime.Observe(now - a.began)
+	}
+	return o
+}
+
+// step gives the queue an event about its name.
+func (q *queue) step(e *event) {
+	q.client.mu.Lock()
+	o := q.stepLocked(q.client.now(), e)
+	q.client.mu.Unlock()
+	q.run(&o)
+}
+
+// offer tells the queue that l's holder is done, and reports whether the lease
+// passed to a waiter. The heir is its holder before it can see its own state.
+func (q *queue) offer(l *lease, length time.Duration) (passed bool) {
+	q.client.mu.Lock()
+	now := q.client.now()
+	o := q.stepLocked(now, &event{Kind: machine.Unlocking, Lease: length, Age: now - l.granted})
+	if o.Passed {
+		l.passTo(o.Wake[0].held)
+	}
+	q.client.mu.Unlock()
+	q.run(&o)
+	return o.Passed
+}
+
+// queueOf returns the queue that waits for m in this client, or nil.
+func (c *Client) queueOf(m *Mutex) *queue {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closing {
-		return ErrClosed
-	}
-	c.attempts++
-	c.serial++
-	w.hold.serial = c.serial
-
-	key := m.queueKey()
-	if !w.waits || w.outer != nil || m.kind == fairKind {
-		key.serial = c.serial
-	}
-	q := c.queues[key]
-	if q == nil {
-		q = &w.founded
-		q.client, q.key, q.due = c, key, true
-		c.queues[key] = q
-	}
-	q.known = q != &w.founded
-	w.queue, w.place, w.since = q, q.waiters.PushBack(w), q.refusals
-	if q.busy {
-		w.since--
-	}
-	return nil
+	return c.queues[m.queueKey()]
 }
 
-// head returns the first waiter, or nil.
-func (q *queue) head() *waiter {
-	if e := q.waiters.Front(); e != nil {
-		return e.Value.(*waiter)
-	}
-	return nil
-}
-
-func (q *queue) removeLocked(w *waiter, granted bool) {
-	wasHead := q.head() == w
-	q.waiters.Remove(w.place)
-	switch {
-	case q.head() == nil:
+func (q *queue) stepLocked(now time.Duration, e *event) outcome {
+	retired := q.machine.State() == machine.Retired
+	o := outcome{effects: q.machine.Step(now, e)}
+	if !retired && q.machine.State() == machine.Retired {
 		delete(q.client.queues, q.key)
-		if q.timer != nil {
-			q.timer.Stop()
-		}
-		if q.unsubscribe != nil {
-			q.unsubscribe()
-		}
-	case granted && !q.key.kind.shared:
-		if !w.handed {
-			q.turnBegan = time.Now()
-		}
-		q.due = false // what was heard meanwhile is older than the grant
-		q.refusedLocked(w.hold, w.hold.mutex.terms.Length)
-	case granted:
-		q.busy, q.failures, q.err = false, 0, nil
-		q.pokeLocked()
-	case wasHead:
-		q.pokeLocked() // a wakeup that it took passes on
 	}
+	if o.Needs != q.needs {
+		q.version++
+		q.needs, o.version = o.Needs, q.version
+	}
+	return o
 }
 
-// refusedLocked records that the lock is taken, for ttl at most. The head
-// sleeps until a message or that time. The subscription's confirmation counts
-// as a message, so a release in the meantime is not missed.
-func (q *queue) refusedLocked(h *hold, ttl time.Duration) {
-	q.busy, q.failures, q.err = true, 0, nil
-	q.refusals++
-	if q.unsubscribe == nil {
-		q.unsubscribe = q.client.conn.Subscribe(h.channel(), q.hear)
+func (q *queue) run(o *outcome) {
+	for _, a := range o.Wake {
+		signal(a.wake)
 	}
-	if q.putOff {
-		ttl = min(ttl, yield)
+	if o.version != 0 {
+		q.meet(o.Needs, o.version)
 	}
-	q.pokeInLocked(min(ttl, jitter(poll)))
-}
-
-// failedLocked records a try that got no answer. Once the retries are spent,
-// the waiters that were never told busy fail together.
-func (q *queue) failedLocked(err error, sent time.Time, waits bool) {
-	q.busy, q.err = false, err
-	q.failures++
-	if waits && conn.Code(err) == "TRYAGAIN" {
-		q.refusals++ // its slot is on the move, which is worth waiting for
-	}
-	if q.failures > q.client.retries {
-		q.failLocked(err, false)
-	}
-	q.pokeInLocked(retryPause(q.failures, sent))
-}
-
-// failLocked makes all waiters leave, or those that were never told busy.
-func (q *queue) failLocked(err error, all bool) {
-	for e := q.waiters.Front(); e != nil; e = e.Next() {
-		if w := e.Value.(*waiter); all || !w.told() {
-			w.err = err
-			w.nudge()
-		}
-	}
-}
-
-// hear takes a message, which is only a hint to ask again.
-func (q *queue) hear() {
-	q.client.mu.Lock()
-	defer q.client.mu.Unlock()
-	q.heard++
-	q.resumeLocked()
-}
-
-func (q *queue) resumeLocked() {
-	if q.heard > q.resume {
-		q.pokeLocked()
-	} else {
-		q.putOff = true
-		q.pokeInLocked(yield)
-	}
-}
-
-func (q *queue) pokeLocked() {
-	if w := q.head(); w != nil {
-		q.due = true
-		w.nudge()
-	}
-}
-
-func (q *queue) pokeInLocked(d time.Duration) {
-	switch {
-	case q.head() == nil:
-	case q.timer != nil:
-		q.timer.Reset(d)
-	default:
-		q.known = true
-		q.timer = time.AfterFunc(d, func() {
-			q.client.mu.Lock()
-			defer q.client.mu.Unlock()
-			q.pokeLocked()
+	if o.Probe {
+		r := script.Request{Conn: q.client.conn, Key: q.key.key}
+		q.client.conn.Send(r.Probe(conn.Tracked), func(call *conn.Call) {
+			q.step(&event{Kind: machine.Probed, Stands: script.ParseProbe(call), Tracked: call.Tracking})
 		})
 	}
 }
 
-// passOn prepares the queue, if there is one, for h's release. Within the
-// client's turn it returns the head and its acquire, to go in the same script
-// run. That is not done where replicas must confirm, since Unlock would wait
-// for them. Otherwise the caller must call released.
-func (c *Client) passOn(h *hold) (q *queue, next *waiter, acquire *conn.Call) {
-	m := h.mutex
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if q = c.queues[m.queueKey()]; q == nil {
-		return nil, nil, nil
+// meet sets the timer, the subscription and the tracking. Steps can get here out
+// of order, so the latest wins.
+func (q *queue) meet(needs machine.Needs, version uint64) {
+	c := q.client
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if version < q.met {
+		return
 	}
-	q.known = true
-	if next = q.head(); m.kind == mutexKind && next.call == nil && next.err == nil &&
-		time.Since(q.turnBegan) < turnLength && m.server().Replicas == 0 {
-		return q, next, next.askLocked(true)
+	q.met = version
+
+	switch {
+	case needs.Alarm != machine.Never && q.timer == nil:
+		q.timer = time.AfterFunc(needs.Alarm-c.now(), func() { q.step(&event{Kind: machine.Alarm}) })
+	case needs.Alarm != machine.Never:
+		q.timer.Reset(needs.Alarm - c.now())
+	case q.timer != nil:
+		q.timer.Stop()
 	}
-	q.heard, q.resume = 0, math.MaxInt
-	return q, nil, nil
+
+	if needs.Listen && q.unsubscribe == nil {
+		channel := q.key.kind.Channel(q.key.key, script.ID{Client: c.id, Serial: q.key.serial})
+		q.unsubscribe = c.conn.Subscribe(channel, func() { q.step(&event{Kind: machine.Message}) })
+	} else if !needs.Listen && q.unsubscribe != nil {
+		q.unsubscribe()
+		q.unsubscribe = nil
+	}
+
+	if needs.Track && !q.tracking {
+		c.awaited.add(q.key.key, q)
+	} else if !needs.Track && q.tracking {
+		c.awaited.remove(q.key.key, q)
+	}
+	q.tracking = needs.Track
 }
 
-// released records that so many clients, this one included, heard of a release
-// of its own. It lets each of the others go first once, which makes the clients
-// take turns, and keeps them from all asking at once.
-func (q *queue) released(listeners int) {
-	q.client.mu.Lock()
-	defer q.client.mu.Unlock()
-	if q.resume = listeners; listeners <= 1 {
-		q.resume = -1
+func (q *queue) keyChanged() { q.step(&event{Kind: machine.Changed}) }
+
+// signal wakes the reader of a channel that has room for one.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
 	}
-	q.resumeLocked()
 }

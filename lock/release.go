@@ -1,121 +1,239 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
-	"github.com/holdfast/holdfast/resp"
+	"github.com/holdfast/holdfast/lock/internal/machine"
+	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/watchdog"
 )
 
-func (h *hold) unlock(held *Held, undo bool) error {
-	m, c := h.mutex, h.mutex.client
-	if h.owner != nil && !h.exit(held) {
-		return h.storeCount(context.Background())
+// unlock tells the story of Unlock. The caller's context has ended already. The
+// lease passes to a local waiter if it can, and is released if not.
+func (l *lease) unlock(_ *Held, why reason) error {
+	m, c := l.mutex, l.mutex.client
+	q := c.queueOf(m)
+	if q != nil && q.offer(l, l.offerable()) {
+		return l.confirmPassed()
 	}
 
-	// Shutdown must not see the hold gone before its lease is stopped, or it
-	// would close the client under this call.
-	cause := h.lease.Stop()
-	c.mu.Lock()
-	h.lingers = m.minHold > 0 && !undo
-	h.retireLocked()
-	c.releases++
-	c.mu.Unlock()
+	cause := l.watch.Stop()
+	l.lingers = why == finished && m.minHold > 0
+	if l.drop() == machine.Active {
+		c.holds.done()
+	}
+	patience := c.timeout - m.outage()
+	if cause != nil || why == unwanted {
+		patience = l.briefly() // the caller has its answer already
+	}
+	listeners, err := l.release(patience)
+	if q != nil {
+		q.step(&event{Kind: machine.Released, Listeners: listeners, Jitter: jitter()})
+	}
 	if cause != nil {
-		// Redis may still have it. The caller has its answer, so is not kept long.
-		c.briefly(context.Background(), h.releaseLater)
 		return m.lost(cause)
 	}
-	err := h.release(func(failures int) bool { return c.mayRetry(failures) && time.Until(h.lease.Expiry()) > 0 })
-	h.lease.Finish(err)
-	if conn.Transient(err) {
-		go h.releaseLater()
-		return m.explain(fmt.Errorf("release not confirmed, but renewal has stopped: %w", err))
+	l.watch.Finish(err)
+	return m.explainRelease(err)
+}
+
+// offerable returns the length of l if it may pass to a waiter, and otherwise 0.
+func (l *lease) offerable() time.Duration {
+	if l.watch.Err() != nil {
+		return 0
 	}
-	c.endRelease()
-	if errors.Is(err, watchdog.Deleted) {
+	return l.mutex.passable()
+}
+
+// confirmPassed asks Redis whether the field is there, so that a holder that has
+// passed its lease on learns of a loss like any other.
+func (l *lease) confirmPassed() error {
+	m, c := l.mutex, l.mutex.client
+	ctx, cancel := c.oneTimeout()
+	defer cancel()
+	_, err := l.update(ctx, func(r *script.Request) *conn.Call { return r.Check(conn.Plain) })
+	if errors.Is(err, watchdog.Deleted) && l.state() >= machine.Leaving {
+		// The heir's release may have overtaken the check. If so, it has the answer.
+		deadline, _ := ctx.Deadline()
+		err = l.awaitEnding(time.Until(deadline))
+	}
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+		err = conn.ErrNoAnswer
+	}
+	return m.explainRelease(err)
+}
+
+func (c *Client) oneTimeout() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), c.timeout)
+}
+
+func (m *Mutex) explainRelease(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, watchdog.Deleted):
 		return m.lost(err)
+	case conn.Transient(err):
+		return m.explain(fmt.Errorf("release not confirmed, but renewal has stopped: %w", err))
 	}
 	return m.explain(err)
 }
 
-// release removes h's field. If it can, it sends the next local waiter's
-// acquire along.
-func (h *hold) release(again func(failures int) bool) error {
-	c, ctx := h.mutex.client, context.Background()
-	q, next, acquire := c.passOn(h)
-	a, err := c.insist(ctx, again, func() *conn.Call {
-		call := h.releaseRequest(acquire != nil)
-		if acquire == nil {
-			c.conn.Start(ctx, call)
-			return call
-		}
-		c.conn.Start(ctx, call)
-		c.conn.Send(acquire, nil)
-		next.nudge()
-		acquire = nil
-		return call
-	})
-	if q != nil && next == nil {
-		q.released(int(a.Int) - 1)
-	}
-	switch {
-	case err != nil && conn.Code(err) != "WRONGTYPE":
-		return err
-	case a.Kind == resp.Array:
-		h.settle(a.Elems)
-	case a.Int == 0 && !a.repeated:
-		return watchdog.Deleted
-	}
-	return nil
+func (l *lease) state() machine.LeaseState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.machine.State()
 }
 
-// releaseLater removes h's field, for as long as Redis could have it. It ends
-// one of the client's releases.
-func (h *hold) releaseLater() {
-	until := time.Now().Add(max(h.mutex.terms.Length, h.mutex.minHold))
-	_ = h.release(func(int) bool { return time.Until(until) > 0 })
-	h.mutex.client.endRelease()
+// drop begins l's release, and returns the state that l was in. It counts the
+// release before the caller uncounts the hold, or Shutdown could come between.
+func (l *lease) drop() machine.LeaseState {
+	c := l.mutex.client
+	c.cleanUps.Add(1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := l.machine.State()
+	l.stepLocked(c.now(), machine.LeaseEvent{Kind: machine.Dropped})
+	return before
 }
 
-// settle follows a reader's release that asks for the other readers' timeout
-// keys: see lua/read.lua. If it fails, a writer merely waits longer.
-func (h *hold) settle(keys []resp.Value) {
-	m, ctx := h.mutex, context.Background()
-	for tries := 0; len(keys) > 0 && tries < 3; tries++ {
-		call := h.begin(conn.Plain)
-		for _, key := range keys {
-			call.Key(key.Str)
-		}
-		m.client.conn.Start(ctx, h.finish(call, "settle", 0, h.channel()))
-		call.Wait(ctx)
-		keys = call.Reply.Elems
-		call.Free()
-	}
-}
-
-func (c *Client) endRelease() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.releases--
-	c.changed.Broadcast()
-}
-
-// briefly runs a clean-up in the background, and waits a moment for it, so that
+// briefly is how long to wait for a release whose outcome nobody needs, so that
 // normally it is done by the time the caller looks.
-func (c *Client) briefly(ctx context.Context, cleanUp func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		cleanUp()
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	case <-time.After(c.grace() / 3):
+func (l *lease) briefly() time.Duration {
+	if l.mutex.outage() > 0 {
+		return 0
 	}
+	return l.mutex.client.grace() / 3
+}
+
+// release sends the release, and waits for so long at most. After that it goes on
+// without the caller.
+func (l *lease) release(patience time.Duration) (listeners int, err error) {
+	c := l.mutex.client
+	began, call := c.now(), l.releaseRequest()
+	if patience < c.timeout {
+		c.conn.Send(call, nil)
+	} else {
+		c.conn.Start(context.Background(), call) // may block, for one timeout
+	}
+	if !call.WaitFor(patience - (c.now() - began)) {
+		call.Then(func(call *conn.Call) { l.released(call, mayRetry) })
+		return 0, conn.ErrNoAnswer
+	}
+	listeners, effect := l.released(call, mayRetry)
+	call.Free()
+	if effect == machine.ReportSuccess {
+		return listeners, nil
+	}
+	return 0, l.awaitEnding(patience - (c.now() - began))
+}
+
+// try says whether a release may be sent again.
+type try uint8
+
+const (
+	mayRetry try = iota
+	lastTry      // the client is closing
+)
+
+// sendRelease is release with no caller.
+func (l *lease) sendRelease(t try) {
+	l.mutex.client.conn.Send(l.releaseRequest(), func(call *conn.Call) { l.released(call, t) })
+}
+
+func (l *lease) releaseRequest() *conn.Call {
+	r := l.request()
+	if l.lingers {
+		r.Linger = max(0, l.granted+l.mutex.minHold-l.mutex.client.now())
+	}
+	return r.Release()
+}
+
+// released takes the outcome of one try.
+func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.LeaseEffect) {
+	m, c := l.mutex, l.mutex.client
+	outcome, err := script.ParseOutcome(call)
+	e := machine.LeaseEvent{Kind: machine.Denied}
+	switch {
+	case err == nil && outcome.Fate == script.Live:
+		e.Kind = machine.Found
+	case err == nil:
+		e.Kind, err = machine.NotFound, causeOf(outcome.Fate)
+	case conn.Transient(err) && t == mayRetry:
+		e.Kind, e.MayHaveRun = machine.Unanswered, mayHaveRun(call)
+	case l.forgoRecord(err):
+		e.Kind, e.MayHaveRun = machine.Unanswered, true
+	}
+	if outcome.Sweep {
+		c.sweeper.add(m)
+	}
+
+	l.mu.Lock()
+	effect, failures := l.stepLocked(c.now(), e), l.machine.Failures()
+	if effect == machine.ReportSuccess {
+		err = nil
+	}
+	l.recordLocked(err, effect != machine.Retry || failures > c.retries)
+	l.mu.Unlock()
+
+	if effect == machine.Retry {
+		c.retrier.add(l, machine.Pause(failures, took(call), jitter()))
+	} else {
+		c.cleanUps.done()
+	}
+	return outcome.Listeners, effect
+}
+
+// ending is how a release has gone so far. A lease that is Left with no ending
+// was released at the first try.
+type ending struct {
+	err     error
+	decided chan struct{} // closed once callers are to wait no longer
+}
+
+func (l *lease) endingLocked() *ending {
+	if l.ending == nil {
+		l.ending = &ending{decided: make(chan struct{})}
+	}
+	return l.ending
+}
+
+func (l *lease) recordLocked(err error, decided bool) {
+	if err == nil && l.ending == nil {
+		return
+	}
+	e := l.endingLocked()
+	e.err = err
+	select {
+	case <-e.decided:
+	default:
+		if decided {
+			close(e.decided)
+		}
+	}
+}
+
+// awaitEnding returns the outcome of l's release, or what is known after patience.
+func (l *lease) awaitEnding(patience time.Duration) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.machine.State() != machine.Left && patience > 0 {
+		decided := l.endingLocked().decided
+		l.mu.Unlock()
+		select {
+		case <-decided:
+		case <-time.After(patience):
+		}
+		l.mu.Lock()
+	}
+	err := l.endingLocked().err
+	if l.machine.State() != machine.Left {
+		return cmp.Or(err, conn.ErrNoAnswer)
+	}
+	return err
 }

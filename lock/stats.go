@@ -1,6 +1,8 @@
 package lock
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -12,14 +14,41 @@ type Stats struct {
 	watchdog.Stats
 	Waiters  int                // calls of Lock under way
 	WaitTime watchdog.Histogram // from Lock to its grant
+	Failed   Failures
+}
+
+// Failures counts the calls of Lock, TryLock and Resume that failed, by reason.
+type Failures struct {
+	Cancelled   uint64 // the context ended
+	Busy        uint64
+	Unavailable uint64
+	Other       uint64
+}
+
+func (c *Client) countFailure(ctx context.Context, err error) {
+	count := &c.failed.Other
+	switch {
+	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+		count = &c.failed.Cancelled
+	case errors.Is(err, ErrBusy):
+		count = &c.failed.Busy
+	case errors.Is(err, ErrUnavailable):
+		count = &c.failed.Unavailable
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	*count++
 }
 
 // Stats returns the client's counters as they stand.
 func (c *Client) Stats() Stats {
-	s := Stats{Stats: c.dog.Stats()}
+	if !c.dialled() {
+		return Stats{}
+	}
+	s := Stats{Stats: c.dog.Stats(), Waiters: int(c.attempts.Load())}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.Waiters, s.WaitTime = c.attempts, c.waitTime
+	s.WaitTime, s.Failed = c.waitTime, c.failed
 	return s
 }
 
@@ -37,6 +66,12 @@ func (s Stats) WritePrometheus(w io.Writer) error {
 	for cause, n := range s.Lost {
 		p = fmt.Appendf(p, "holdfast_lost_total{cause=%q} %d\n", watchdog.Cause(cause).Error(), n)
 	}
+	const failed = "holdfast_acquire_failures_total{reason=%q} %d\n"
+	p.begin("acquire_failures_total", "counter", "Calls of Lock that failed, by reason.")
+	p = fmt.Appendf(p, failed, "busy", s.Failed.Busy)
+	p = fmt.Appendf(p, failed, "unavailable", s.Failed.Unavailable)
+	p = fmt.Appendf(p, failed, "cancelled", s.Failed.Cancelled)
+	p = fmt.Appendf(p, failed, "other", s.Failed.Other)
 	p.begin("leases", "gauge", "Active leases, by state.")
 	for state, n := range s.Leases {
 		p = fmt.Appendf(p, "holdfast_leases{state=%q} %d\n", watchdog.State(state).String(), n)

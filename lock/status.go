@@ -3,13 +3,12 @@ package lock
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/resp"
 )
 
@@ -18,14 +17,14 @@ type Kind string
 
 // The kinds. A fair mutex is a KindMutex.
 const (
-	KindMutex     Kind = "mutex"
-	KindRead      Kind = "read"
-	KindWrite     Kind = "write"
-	KindSemaphore Kind = "semaphore"
+	KindMutex     = Kind(script.ModeMutex)
+	KindRead      = Kind(script.ModeRead)
+	KindWrite     = Kind(script.ModeWrite)
+	KindSemaphore = Kind(script.ModeSemaphore)
 )
 
 // Status is what Redis has under a name. It may be out of date by the time it
-// is read, so it is for people, never for deciding who may proceed.
+// is read, so it is never for deciding who may proceed.
 type Status struct {
 	Name    string
 	Kind    Kind          // empty if the lock is free
@@ -34,11 +33,19 @@ type Status struct {
 	Permits int           // of a semaphore
 	Token   int64         // the last fencing token given out, or 0
 	Queue   []string      // the IDs of a fair mutex's waiters, oldest first
-	Members []Status      // of All or Quorum, in place of the above
+	Members []Status      // of All, Any or Quorum, in place of the above
+
+	// Listeners is how many clients wait to hear of a release. It is a lower
+	// bound, and leaves out the waiters in Queue.
+	Listeners int
+	// Evicted means that the key is gone, and that the name stays taken for TTL
+	// because its holder may still be at work. Kind is then KindMutex, and Holders
+	// is empty if there were several.
+	Evicted bool
 }
 
-// Locked reports whether anyone holds the lock: for [All], any member, and for
-// [Quorum], most members.
+// Locked reports whether anyone holds the lock: for [All], any member; for
+// [Any], every member; and for [Quorum], most members.
 func (s Status) Locked() bool { return s.Kind != "" }
 
 // Holder is one owner of a lock.
@@ -48,25 +55,27 @@ type Holder struct {
 	Writer bool
 	Host   string // empty for a Java holder
 	PID    int
+
+	Note  string    // see [Note]
+	Since time.Time // of its grant, by the server's clock, if it has a note
+
+	Revoked  bool // it was told to stop, and has not unlocked yet
+	Finished bool // it has unlocked, and the name stays taken for its [MinHold]
 }
 
 // Status reads the lock from Redis, whichever kind holds the name. For a key
 // that is not a lock, the error is [ErrNotLock].
 func (m *Mutex) Status(ctx context.Context) (Status, error) {
-	return m.visit(func(m *Mutex) (Status, error) { return m.status(ctx) })
-}
-
-// ForceUnlock breaks the lock, whoever holds it, and returns what it broke. The
-// holders learn of it only afterwards, so for a moment there may be two. A key
-// that is not a lock is left alone, with [ErrNotLock].
-func (m *Mutex) ForceUnlock(ctx context.Context) (Status, error) {
-	return m.visit(func(m *Mutex) (Status, error) { return m.force(ctx) })
+	return m.visit(func(m *Mutex) (Status, error) {
+		_, s, err := m.status(ctx)
+		return s, err
+	})
 }
 
 // visit calls f on a single lock, or on all members of a group at once.
 func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
-	if m.err != nil {
-		return Status{}, m.err
+	if err := m.unusable(); err != nil {
+		return Status{}, err
 	}
 	g := m.group
 	if g == nil {
@@ -74,124 +83,113 @@ func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
 		return s, m.explain(err)
 	}
 	s := Status{Name: m.terms.Name, Members: make([]Status, len(g.members))}
-	err := atOnce(len(g.members), g.need, forever, func(i int) (err error) {
+	err := atOnce(len(g.members), g.need(), forever, func(i int) (err error) {
 		s.Members[i], err = g.members[i].visit(f)
 		return err
 	})
-	locked := slices.DeleteFunc(slices.Clone(s.Members), func(s Status) bool { return !s.Locked() })
-	if len(locked) >= g.need || len(locked) > 0 && !g.quorum {
+	if locked := slices.DeleteFunc(slices.Clone(s.Members), func(s Status) bool { return !s.Locked() }); g.busyWith(len(locked)) {
 		s.Kind = locked[0].Kind
 	}
 	return s, err
 }
 
-// inspect runs an operation of lua/inspect.lua.
-func (m *Mutex) inspect(ctx context.Context, op, field, message, channel string) (answer, error) {
-	return m.client.ask(ctx, func() *conn.Call {
-		call := m.client.conn.NewCall(conn.Plain, inspectScript, m.terms.Name)
-		call.Shared(string(m.client.conn.Mode()))
-		for _, arg := range []string{op, "1", field, message, channel} {
-			call.Arg(arg)
+func (m *Mutex) status(ctx context.Context) (script.Snapshot, Status, error) {
+	snapshot, _, err := m.snapshot(ctx, conn.Plain)
+	if err != nil {
+		return snapshot, Status{Name: m.terms.Name}, err
+	}
+	s, err := m.describe(ctx, &snapshot)
+	return snapshot, s, err
+}
+
+// snapshot reads the lock's own key, and reports whether Redis will tell of its
+// next change.
+func (m *Mutex) snapshot(ctx context.Context, class conn.Class) (s script.Snapshot, tracked bool, _ error) {
+	lock := subject{mutex: m}
+	for cursor, ok := script.FirstCursor, true; cursor != ""; {
+		r, err := lock.do(ctx, func(r *script.Request) *conn.Call {
+			r.Cursor = cursor
+			return r.Status(class)
+		})
+		if err != nil {
+			return s, false, err
 		}
-		return call
-	})
+		if cursor, ok = s.AddPage(r.Call); !ok {
+			return s, false, ErrNotLock
+		}
+		tracked = r.Tracking
+	}
+	return s, tracked, nil
 }
 
-// read runs a command on one of the lock's other keys.
-func (m *Mutex) read(ctx context.Context, command, prefix string, args ...string) (answer, error) {
-	key := m.related(prefix).String()
-	return m.client.ask(ctx, func() *conn.Call {
-		return m.client.conn.NewCommand(conn.Plain, key, append([]string{command, key}, args...)...)
-	})
+// summarize is a status of what snapshot has alone.
+func (m *Mutex) summarize(snapshot *script.Snapshot) Status {
+	s := Status{
+		Name: m.terms.Name, Kind: Kind(snapshot.Mode), Permits: snapshot.Permits,
+		Listeners: snapshot.Listeners, Evicted: snapshot.Evicted,
+	}
+	if s.Locked() {
+		s.TTL = snapshot.TTL
+	}
+	for _, h := range snapshot.Holders {
+		s.Holders = append(s.Holders, Holder{
+			ID: h.Name(), Count: h.Count, Writer: h.Writer, Host: h.Host, PID: h.PID, Revoked: h.Revoked, Finished: h.Finished,
+		})
+	}
+	slices.SortFunc(s.Holders, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) })
+	return s
 }
 
-func (m *Mutex) status(ctx context.Context) (Status, error) {
-	s := Status{Name: m.terms.Name}
-	a, err := m.inspect(ctx, "status", "", "", "")
+// describe adds to snapshot what the lock's other keys have.
+func (m *Mutex) describe(ctx context.Context, snapshot *script.Snapshot) (Status, error) {
+	s := m.summarize(snapshot)
+	ids := map[string]script.ID{}
+	for _, h := range snapshot.Holders {
+		ids[h.Name()] = h.ID
+	}
+	reads := []func(*script.Request) *conn.Call{(*script.Request).ReadToken, (*script.Request).ReadQueue}
+	for _, h := range s.Holders {
+		reads = append(reads, func(r *script.Request) *conn.Call {
+			r.ID = ids[h.ID]
+			return r.ReadNote()
+		})
+	}
+	values, err := m.readAll(ctx, reads)
 	if err != nil {
 		return s, err
 	}
-	if !s.parse(a.At(1), a.At(2).Int) {
-		return Status{Name: s.Name}, ErrNotLock
-	}
-	if s.Locked() {
-		s.TTL = time.Duration(a.At(0).Int) * time.Millisecond
-	}
-	// The other keys are read apart, since an ACL may allow only the lock's own.
-	token, tokenErr := m.read(ctx, "GET", tokenKey)
-	queue, queueErr := m.read(ctx, "LRANGE", queueList, "0", "-1")
-	s.Token, _ = strconv.ParseInt(token.Str, 10, 64)
-	for _, waiter := range queue.Elems {
+	s.Token, _ = strconv.ParseInt(values[0].Str, 10, 64)
+	for _, waiter := range values[1].Elems {
 		s.Queue = append(s.Queue, waiter.Str)
 	}
-	if err = cmp.Or(tokenErr, queueErr); conn.Code(err) != "NOPERM" {
-		return s, err
+	for i, note := range values[2:] {
+		s.Holders[i].Note, s.Holders[i].Since = script.ParseNote(note)
 	}
 	return s, nil
 }
 
-// parse reads a lock's Hash at the server's time now, and reports whether it is
-// one: each field must be a holder's, in holdfast's or Redisson's spelling.
-func (s *Status) parse(hash resp.Value, now int64) bool {
-	mode, permits, _ := strings.Cut(hash.Field("mode").Str, ":")
-	kind := Kind(cmp.Or(mode, string(KindMutex)))
-	if !slices.Contains([]Kind{"", KindRead, KindWrite, KindSemaphore}, Kind(mode)) || mode != "" && len(hash.Elems) == 2 {
-		return false
+// readAll sends reads together. One that an ACL denies gives nothing.
+func (m *Mutex) readAll(ctx context.Context, reads []func(*script.Request) *conn.Call) ([]resp.Value, error) {
+	lock := subject{mutex: m}
+	calls, values := make([]*conn.Call, len(reads)), make([]resp.Value, len(reads))
+	for i, read := range reads {
+		r := lock.request()
+		calls[i] = read(&r)
+		m.client.conn.Send(calls[i], nil)
 	}
-	for i := 0; i < len(hash.Elems); i += 2 {
-		if hash.At(i).Str == "mode" {
-			continue
+	for i, call := range calls {
+		if !call.Wait(ctx) || conn.Transient(call.Err) {
+			r, err := lock.ask(ctx, reads[i])
+			if err != nil {
+				return nil, err
+			}
+			call = r.Call
 		}
-		holder, ok := parseHolder(hash.At(i).Str)
-		count, deadline, timed := strings.Cut(hash.At(i+1).Str, " ")
-		if holder.Count, _ = strconv.Atoi(count); !ok || holder.Count < 1 {
-			return false
-		}
-		if until, _ := strconv.ParseInt(deadline, 10, 64); !timed || until > now {
-			s.Kind, s.Holders = kind, append(s.Holders, holder)
+		if call.Err == nil {
+			values[i] = call.Reply
+		} else if conn.Code(call.Err) != "NOPERM" {
+			return nil, call.Err
 		}
 	}
-	s.Permits, _ = strconv.Atoi(permits)
-	slices.SortFunc(s.Holders, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) })
-	return true
-}
-
-// parseHolder reads "host/pid/random:n", or Redisson's "uuid:thread".
-func parseHolder(id string) (h Holder, ok bool) {
-	const hex = "0123456789abcdef"
-	h.ID = id
-	id, h.Writer = strings.CutSuffix(id, writeKind.suffix)
-	colon := strings.LastIndexByte(id, ':')
-	if _, err := strconv.ParseInt(id[colon+1:], 10, 64); err != nil || colon < 0 {
-		return h, false
-	}
-	parts := strings.Split(id[:colon], "/")
-	if len(parts) != 3 {
-		return h, colon == 36 && strings.Count(id[:colon], "-") == 4 && strings.Trim(id[:colon], hex+"-") == ""
-	}
-	h.Host = parts[0]
-	h.PID, _ = strconv.Atoi(parts[1])
-	return h, h.PID > 0 && len(parts[2]) == 16 && strings.Trim(parts[2], hex) == ""
-}
-
-func (m *Mutex) force(ctx context.Context) (Status, error) {
-	for range 10 {
-		s, err := m.status(ctx)
-		if err != nil || !s.Locked() {
-			return s, err
-		}
-		channel, message := m.related(mutexChannel).String(), "0"
-		if s.Kind == KindRead || s.Kind == KindWrite {
-			channel, message = m.related(rwChannel).String(), "1"
-		}
-		a, err := m.inspect(ctx, "force", s.Holders[0].ID, message, channel)
-		if err == nil && a.Int == 0 && !a.repeated {
-			continue // it changed hands
-		}
-		if err == nil && len(s.Queue) > 0 {
-			_, err = m.inspect(ctx, "force", "", message, channel+":"+s.Queue[0])
-		}
-		return s, err
-	}
-	return Status{Name: m.terms.Name}, errors.New("not broken: the lock keeps changing hands")
+	return values, nil
 }

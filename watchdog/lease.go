@@ -1,6 +1,7 @@
 package watchdog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -14,6 +15,10 @@ const (
 
 	// firstCheck is a lease's age at its first check. Shorter holds pay nothing.
 	firstCheck = 100 * time.Millisecond
+	// A lease whose key keeps changing is checked checkBurst times at once, and
+	// then every sixteenth of its length, or every maxCheckGap.
+	checkBurst  = 8
+	maxCheckGap = 2 * time.Second
 )
 
 var (
@@ -29,14 +34,21 @@ type Terms struct {
 	Length   time.Duration
 	Fixed    bool     // it is never renewed
 	Strategy Strategy // may be nil
+	// Trust, if set, is the longest that one confirmation is relied on. A longer
+	// lease is renewed as if it had this length; a fixed one, until its end.
+	Trust time.Duration
+}
+
+func (t *Terms) trusted(length time.Duration) time.Duration {
+	return min(length, cmp.Or(t.Trust, length))
 }
 
 // Holder is what a lease belongs to. None of its methods may block.
 type Holder interface {
 	Terms() *Terms
-	// Renew asks for the lease to be prolonged. The outcome goes to
+	// Renew asks for the lease to last for length. The outcome goes to
 	// [Lease.Confirm], [Lease.Fail] or [Lease.Lose].
-	Renew(retry bool)
+	Renew(length time.Duration, retry bool)
 	// Check asks whether the lease still exists. A no goes to [Lease.Lose].
 	Check()
 	// Lost is called once, if the lease ends before [Lease.Stop].
@@ -50,16 +62,18 @@ type Lease struct {
 	holder Holder
 	link   link
 
-	began  time.Duration
-	stop   moment        // when the holder must stop
-	margin time.Duration // from then to the lease's end
-	next   time.Duration // when to renew or, while asking, to give up on the reply
-	check  time.Duration
-	err    error // the last failure; once Dead, the cause
+	began   time.Duration
+	stop    moment        // when the holder must stop
+	margin  time.Duration // from then to the lease's end
+	limit   time.Duration // the latest that stop can be; never, unless the lease is fixed
+	next    time.Duration // when to renew or, while asking, to give up on the reply
+	check   time.Duration // when to check
+	checked time.Duration // when the checks so far would end, were they evenly spaced
+	err     error         // the last failure; once Dead, the cause
 
 	failures   int32 // in a row
 	state      State
-	asking     bool
+	asking     bool // a renewal is out
 	consulting bool // its strategy is running
 }
 
@@ -70,21 +84,27 @@ func (d *Watchdog) Start(l *Lease, holder Holder, sent time.Time) error {
 	if d.closed != nil {
 		return d.closed
 	}
-	now := d.now()
-	*l = Lease{dog: d, holder: holder, began: now.mono, next: never, check: now.mono + firstCheck}
-	d.prolongLocked(l, sent, holder.Terms().Length)
+	now, terms := d.now(), holder.Terms()
+	*l = Lease{dog: d, holder: holder, began: now.mono, limit: never, next: never, check: now.mono + firstCheck}
+	if terms.Fixed {
+		l.limit = sent.Sub(d.epoch) + safePart(terms.Length)
+	}
+	d.prolongLocked(l, sent, terms.trusted(terms.Length))
 	if now.until(l.stop) < tick {
 		return ErrStale
 	}
 	d.stats.Leases[Initial]++
 	d.emitLocked(Acquired, &d.stats.Acquired, l)
-	d.planLocked(l, sent.Sub(d.epoch)+holder.Terms().Length/3, now)
+	d.planLocked(l, sent.Sub(d.epoch)+terms.trusted(terms.Length)/3, now)
 	return nil
 }
 
+// safePart is how much of a lease its holder may use.
+func safePart(length time.Duration) time.Duration { return length - length/8 }
+
 // prolongLocked never brings the stop forward, since replies come in any order.
 func (d *Watchdog) prolongLocked(l *Lease, sent time.Time, length time.Duration) bool {
-	safe := length - length/8
+	safe := min(safePart(length), l.limit-sent.Sub(d.epoch))
 	stop := moment{sent.Sub(d.epoch) + safe, d.wall(sent) + safe}
 	if l.margin != 0 && stop.mono <= l.stop.mono {
 		return false
@@ -95,14 +115,23 @@ func (d *Watchdog) prolongLocked(l *Lease, sent time.Time, length time.Duration)
 
 // planLocked sets the next renewal for about at, and asks the strategy.
 func (d *Watchdog) planLocked(l *Lease, at time.Duration, now moment) {
-	if terms := l.holder.Terms(); !terms.Fixed {
+	if l.next, l.asking = never, false; l.stop.mono < l.limit {
 		// Leases that are due at nearly the same time meet on one tick, and so
 		// in one batch. None comes more than a 32nd of its wait early.
 		grain := tick << bits.Len64(uint64(max(0, at-now.mono)/tick/64))
-		l.next, l.asking = max(at-at%grain, now.mono), false
-		d.consultLocked(l, terms, max(0, at-now.mono), now)
+		l.next = max(at-at%grain, now.mono)
+		d.consultLocked(l, l.holder.Terms(), max(0, at-now.mono), now)
 	}
 	d.fileLocked(l, now)
+}
+
+// renewalLength is what the next renewal asks for. A fixed lease's only restores
+// what it was granted.
+func (l *Lease) renewalLength(now moment) time.Duration {
+	if terms := l.holder.Terms(); !terms.Fixed {
+		return terms.Length
+	}
+	return l.holder.Terms().trusted((l.limit-now.mono)/7*8 + tick)
 }
 
 // shortestWait keeps the last retries from crowding together without end.
@@ -126,7 +155,7 @@ func (d *Watchdog) failLocked(l *Lease, err error, now moment) {
 // overdue is the cause of loss when the stop has come.
 func (l *Lease) overdue() error {
 	switch {
-	case l.holder.Terms().Fixed:
+	case l.stop.mono >= l.limit:
 		return Expired
 	case l.err != nil:
 		return fmt.Errorf("%w: %w", Unreachable, l.err)
@@ -197,19 +226,40 @@ func (l *Lease) Expiry() time.Time {
 	return time.Now().Add(l.dog.now().until(l.stop) + l.margin)
 }
 
-// Age returns the time since the grant was received.
-func (l *Lease) Age() time.Duration { return time.Since(l.dog.epoch) - l.began }
-
 // Confirm reports that a request sent at sent made the lease last for length.
 func (l *Lease) Confirm(sent time.Time, length time.Duration) {
 	_ = l.update(func(d *Watchdog, now moment) error {
-		if d.prolongLocked(l, sent, length) {
-			l.failures, l.err = 0, nil
-			d.moveLocked(l, Running)
-			d.stats.RenewalTime.Observe(now.mono - sent.Sub(d.epoch))
-			d.emitLocked(Renewed, &d.stats.Renewed, l)
-			d.planLocked(l, sent.Sub(d.epoch)+length/3, now)
-		}
+		d.confirmLocked(l, sent, length, now)
+		return nil
+	})
+}
+
+// Extend is Confirm for a fixed lease, whose end it moves.
+func (l *Lease) Extend(sent time.Time, length time.Duration) {
+	_ = l.update(func(d *Watchdog, now moment) error {
+		l.limit = max(l.limit, sent.Sub(d.epoch)+safePart(length))
+		d.confirmLocked(l, sent, length, now)
+		return nil
+	})
+}
+
+func (d *Watchdog) confirmLocked(l *Lease, sent time.Time, length time.Duration, now moment) {
+	if length = l.holder.Terms().trusted(length); d.prolongLocked(l, sent, length) {
+		l.failures, l.err = 0, nil
+		d.moveLocked(l, Running)
+		d.stats.RenewalTime.Observe(now.mono - sent.Sub(d.epoch))
+		d.emitLocked(Renewed, &d.stats.Renewed, l)
+		d.planLocked(l, sent.Sub(d.epoch)+length/3, now)
+	}
+}
+
+// Pass counts the end of one hold and the start of the next, on the same lease.
+func (l *Lease) Pass() {
+	_ = l.update(func(d *Watchdog, now moment) error {
+		d.stats.HoldTime.Observe(now.mono - l.began)
+		l.began = now.mono
+		d.emitLocked(Released, &d.stats.Released, l)
+		d.emitLocked(Acquired, &d.stats.Acquired, l)
 		return nil
 	})
 }
@@ -224,16 +274,20 @@ func (l *Lease) Fail(err error) {
 	})
 }
 
-// Lose reports that the lease no longer exists.
-func (l *Lease) Lose() {
-	_ = l.update(func(*Watchdog, moment) error { return Deleted })
+// Lose reports that the lease no longer exists. The cause matches [Deleted].
+func (l *Lease) Lose(cause error) {
+	_ = l.update(func(*Watchdog, moment) error { return cause })
 }
 
-// CheckWithin asks for a call of [Holder.Check], at most wait from now.
-func (l *Lease) CheckWithin(wait time.Duration) {
+// Recheck asks for a call of [Holder.Check] after wait, or later if there have
+// been many of late.
+func (l *Lease) Recheck(wait time.Duration) {
 	_ = l.update(func(d *Watchdog, now moment) error {
-		l.check = min(l.check, now.mono+wait)
-		d.fileLocked(l, now)
+		gap := min(l.holder.Terms().Length/16, maxCheckGap)
+		if at := max(now.mono+wait, l.checked-(checkBurst-1)*gap); at < l.check {
+			l.check, l.checked = at, max(l.checked, at)+gap
+			d.fileLocked(l, now)
+		}
 		return nil
 	})
 }
@@ -251,11 +305,14 @@ func (l *Lease) Stop() error {
 }
 
 // Finish reports how the release went: err is nil, [Deleted] if there was
-// nothing to release, or else why it failed.
+// nothing to release, or else why it failed. It does nothing unless Stop succeeded.
 func (l *Lease) Finish(err error) {
 	d := l.dog
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if l.state != Terminating {
+		return
+	}
 	if errors.Is(err, Deleted) {
 		d.loseLocked(l, err, d.now())
 		return

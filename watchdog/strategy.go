@@ -36,7 +36,7 @@ func MaxHold(d time.Duration) Strategy {
 }
 
 func (d *Watchdog) consultLocked(l *Lease, terms *Terms, wait time.Duration, now moment) {
-	if terms.Strategy == nil || l.consulting {
+	if terms.Strategy == nil || terms.Fixed || l.consulting {
 		return
 	}
 	l.consulting = true

@@ -23,6 +23,8 @@ import (
 const (
 	// maxSleep bounds how long a step of the wall clock goes unseen.
 	maxSleep = 250 * time.Millisecond
+	// maxReplyWait is how long a renewal goes unanswered before another is sent.
+	maxReplyWait = 3 * time.Second
 	// minStep is the least step of the wall clock that is acted on.
 	minStep = 10 * time.Millisecond
 
@@ -31,7 +33,6 @@ const (
 
 // Watchdog drives any number of leases.
 type Watchdog struct {
-	timeout time.Duration
 	logger  *slog.Logger
 	epoch   time.Time
 	wall    func(time.Time) time.Duration // reads the wall clock; tests step it
@@ -49,10 +50,9 @@ type Watchdog struct {
 	failing, losing, panicking sampler
 }
 
-// New starts a watchdog, whose renewals take timeout at most. Close stops it.
-func New(timeout time.Duration, logger *slog.Logger, listeners ...Listener) *Watchdog {
+// New starts a watchdog. Close stops it.
+func New(logger *slog.Logger, listeners ...Listener) *Watchdog {
 	d := &Watchdog{
-		timeout: timeout,
 		logger:  logger,
 		epoch:   time.Now(),
 		alarm:   time.NewTimer(never),
@@ -66,8 +66,7 @@ func New(timeout time.Duration, logger *slog.Logger, listeners ...Listener) *Wat
 	return d
 }
 
-// Close ends every lease with cause, which Start returns from then on. Once it
-// returns, the logger is no longer used.
+// Close ends every lease with cause, which Start returns from then on.
 func (d *Watchdog) Close(cause error) {
 	d.mu.Lock()
 	var leases []*Lease
@@ -82,7 +81,18 @@ func (d *Watchdog) Close(cause error) {
 	for _, l := range leases {
 		l.holder.Lost(cause)
 	}
-	d.running.Wait()
+}
+
+// Wait follows Close. Once it returns, the logger is no longer used.
+func (d *Watchdog) Wait() { d.running.Wait() }
+
+// Warn logs one line, without waiting for it.
+func (d *Watchdog) Warn(msg string, args ...any) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed == nil {
+		d.running.Go(func() { d.logger.Warn(msg, args...) })
+	}
 }
 
 // Hurry makes the affected leases due for renewal now.
@@ -130,8 +140,16 @@ func (d *Watchdog) wakeByLocked(at time.Duration, now moment) {
 	}
 }
 
-// chores is what one turn of the wheel found to do.
-type chores struct{ lost, renew, retry, check []*Lease }
+// work is what one turn of the wheel found to do.
+type work struct {
+	lost, check  []*Lease
+	renew, retry []renewal
+}
+
+type renewal struct {
+	holder Holder
+	length time.Duration
+}
 
 func (d *Watchdog) run() {
 	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("holdfast", "watchdog")))
@@ -144,8 +162,8 @@ func (d *Watchdog) run() {
 			l.holder.Lost(l.err)
 		}
 		go func() { // even encoding a million requests must not delay a loss
-			for i, l := range append(todo.retry, todo.renew...) {
-				l.holder.Renew(i < len(todo.retry))
+			for i, r := range append(todo.retry, todo.renew...) {
+				r.holder.Renew(r.length, i < len(todo.retry))
 			}
 			for _, l := range todo.check {
 				l.holder.Check()
@@ -154,7 +172,7 @@ func (d *Watchdog) run() {
 	}
 }
 
-func (d *Watchdog) turn() (todo chores, ok bool) {
+func (d *Watchdog) turn() (todo work, ok bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.now()
@@ -173,7 +191,7 @@ func (d *Watchdog) turn() (todo chores, ok bool) {
 	return todo, d.closed == nil
 }
 
-func (d *Watchdog) visitLocked(l *Lease, now moment, todo *chores) {
+func (d *Watchdog) visitLocked(l *Lease, now moment, todo *work) {
 	left := now.until(l.stop)
 	if left < tick {
 		d.loseLocked(l, l.overdue(), now)
@@ -191,11 +209,11 @@ func (d *Watchdog) visitLocked(l *Lease, now moment, todo *chores) {
 		d.failLocked(l, errTimeout, now)
 	default:
 		// Half of what is left is kept for a retry.
-		l.asking, l.next = true, now.mono+min(d.timeout, max(left/2, l.shortestWait()))
-		if l.state == Retrying {
-			todo.retry = append(todo.retry, l)
+		l.asking, l.next = true, now.mono+min(maxReplyWait, max(left/2, l.shortestWait()))
+		if r := (renewal{l.holder, l.renewalLength(now)}); l.state == Retrying {
+			todo.retry = append(todo.retry, r)
 		} else {
-			todo.renew = append(todo.renew, l)
+			todo.renew = append(todo.renew, r)
 		}
 	}
 	d.fileLocked(l, now)

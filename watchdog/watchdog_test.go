@@ -39,7 +39,7 @@ func refuse(h *holder, _ int)  { h.Fail(errDown) }
 
 func (h *holder) Terms() *Terms { return &h.terms }
 
-func (h *holder) Renew(bool) {
+func (h *holder) Renew(time.Duration, bool) {
 	h.mu.Lock()
 	h.asked = append(h.asked, time.Since(h.started))
 	try := len(h.asked)
@@ -65,7 +65,8 @@ func (h *holder) Lost(cause error) {
 func bubble(t *testing.T, f func(t *testing.T, d *Watchdog), listeners ...Listener) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		d := New(3*time.Second, slog.New(slog.DiscardHandler), listeners...)
+		d := New(slog.New(slog.DiscardHandler), listeners...)
+		defer d.Wait()
 		defer d.Close(errClosed)
 		f(t, d)
 	})
@@ -265,7 +266,7 @@ func TestHurryAndChecks(t *testing.T) {
 		fixed := start(t, d, Terms{Name: "a", Length: time.Minute, Fixed: true}, confirm)
 		pass(time.Second)
 		d.Hurry(func(name string) bool { return name == "a" })
-		b.CheckWithin(50 * time.Millisecond)
+		b.Recheck(50 * time.Millisecond)
 		pass(time.Second)
 		if diff := cmp.Diff([]int{1, 0, 0}, []int{len(a.asked), len(b.asked), len(fixed.asked)}); diff != "" {
 			t.Errorf("renewals (-want +got):\n%s", diff)
@@ -367,6 +368,7 @@ func TestCloseEndsEveryLease(t *testing.T) {
 	bubble(t, func(t *testing.T, d *Watchdog) {
 		h := start(t, d, Terms{Length: time.Minute}, confirm)
 		d.Close(errClosed)
+		d.Wait()
 		if err := d.Start(new(Lease), h, time.Now()); !errors.Is(h.cause, errClosed) || !errors.Is(err, errClosed) {
 			t.Errorf("the holder heard %v; Start gave %v", h.cause, err)
 		}
@@ -386,8 +388,9 @@ func TestCloseWaitsForTheLog(t *testing.T) {
 	bubble(t, func(t *testing.T, d *Watchdog) {
 		var log slowLog
 		d.logger = slog.New(slog.NewTextHandler(&log, nil))
-		start(t, d, Terms{Length: time.Minute}, confirm).Lose()
+		start(t, d, Terms{Length: time.Minute}, confirm).Lose(Deleted)
 		d.Close(errClosed)
+		d.Wait()
 		if log.lines != 1 {
 			t.Errorf("%d lines were written by the time Close returned, want 1", log.lines)
 		}

@@ -233,7 +233,9 @@ func TestForceUnlockTellsTheHolderAndAdmitsAWaiter(t *testing.T) {
 
 		h := s.A.Take(lock.Lease(lease), lock.Fenced())
 		w := s.B.Queue(s.Context())
-		wantStatus(s, heldBy(h, 1), force)
+		broken := heldBy(h, 1)
+		broken.Listeners = 1
+		wantStatus(s, broken, force)
 		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Deleted)
 		s.WantCount(w.Held(s), 1)
 		if !s.Redis.Exists(s, counter) {

@@ -120,6 +120,7 @@ func TestReadersHaveALeaseEach(t *testing.T) {
 	site.Run(t, "a long reader's exit leaves the shorter lease", func(s *harness.Scene) {
 		short := s.Take(reader(s.Party(), s.Key))
 		s.Unlock(s.Take(reader(s.Party(), s.Key, lock.FixedLease(time.Hour))))
+		redistest.Eventually(s, "the sweep", func() bool { return s.Redis.TTL(s, s.Key) < time.Minute })
 		harness.WantWithin(s, "TTL", s.Redis.TTL(s, s.Key), 20*time.Second, 30*time.Second)
 		s.Unlock(short)
 	})

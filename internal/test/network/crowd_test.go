@@ -55,7 +55,8 @@ func TestReleaseDuringATryIsNotMissedByAClientThatYields(t *testing.T) {
 	for i := range 15 {
 		name := strconv.Itoa(i)
 		first := harness.Take(t.Context(), t, a.Mutex(name))
-		local, remote := harness.Wait(t.Context(), a.Mutex(name)), harness.Wait(t.Context(), b.Mutex(name))
+		local := harness.Wait(t.Context(), a.Mutex(name, lock.Lease(time.Minute))) // other terms, so the lease cannot pass to it
+		remote := harness.Wait(t.Context(), b.Mutex(name))
 		redistest.Eventually(t, "both clients subscribe", func() bool {
 			return redis.Must(t, "PUBSUB", "NUMSUB", harness.Channel(name)).At(1).Int == 2
 		})

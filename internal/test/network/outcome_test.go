@@ -22,6 +22,14 @@ func eachWayToLoseAReply(t *testing.T, test func(s *harness.Scene, lose proxy.Ac
 	t.Run("dark", func(t *testing.T) { test(harness.Pair(t, impatient), proxy.Blackhole) })
 }
 
+// unlockInDoubt unlocks h, whose reply is lost. A silent connection takes all of
+// the one timeout that Unlock waits.
+func unlockInDoubt(s *harness.Scene, h *lock.Held) {
+	if err := h.Unlock(); err != nil {
+		harness.WantErr(s, err, lock.ErrUnavailable)
+	}
+}
+
 func TestLostReplyToAnAcquireIsStillASuccess(t *testing.T) {
 	eachWayToLoseAReply(t, func(s *harness.Scene, lose proxy.Action) {
 		m, owner := s.A.Mutex(name), lock.WithOwner(s.Context())
@@ -50,7 +58,7 @@ func TestLostReplyToAReleaseServesTheLocalWaiter(t *testing.T) {
 		h := s.A.Take()
 		w := s.A.Queue(s.Context(), lock.Lease(time.Minute)) // other terms, so the lease cannot pass to it
 		fault := s.A.Net.Once(proxy.ReplyTo(release), lose)
-		s.Unlock(h)
+		unlockInDoubt(s, h)
 		s.Await(fault)
 		s.WantCount(w.Held(s), 1)
 	})
@@ -61,7 +69,7 @@ func TestLostReplyToAnInnerUnlockCountsOnce(t *testing.T) {
 		m, owner := s.A.Mutex(name), lock.WithOwner(s.Context())
 		outer, inner := harness.Take(owner, s, m), harness.Take(owner, s, m)
 		fault := s.A.Net.Once(proxy.ReplyTo(count), lose)
-		s.Unlock(inner)
+		unlockInDoubt(s, inner)
 		s.Await(fault)
 		s.WantCount(outer, 1)
 		harness.WantBusy(s, s.B.Mutex(name))
@@ -162,7 +170,8 @@ func TestLateUnlockSparesTheOwnersNextHold(t *testing.T) {
 	s := harness.Pair(t, impatient)
 	m, owner := s.A.Mutex(name), lock.WithOwner(s.Context())
 	late := s.A.Net.Once(proxy.Request(release), proxy.Hold)
-	s.Unlock(harness.Take(owner, s, m)) // by its second send
+	harness.WantErr(s, harness.Take(owner, s, m).Unlock(), lock.ErrUnavailable)
+	harness.AwaitGone(s, s.Redis, name) // by its second send
 	next := harness.Take(owner, s, m)
 
 	ran := s.A.Net.On(proxy.ReplyTo(release), proxy.Pass)

@@ -42,8 +42,9 @@ func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {
 			s.Redis.Must(s, "HSET", name, "someone:1", "1")
 			s.Redis.Must(s, step.before...)
 			tries, start := s.A.Count(acquire), time.Now()
+			probed := s.A.Net.On(proxy.ReplyTo(proxy.Word("PTTL")), proxy.Pass)
 			w := s.A.Wait()
-			redistest.Eventually(s, "the waiter to poll", func() bool { return tries.Hits() >= 3 })
+			s.Await(probed)
 
 			vanished := time.Now()
 			s.Redis.Must(s, step.then...)

@@ -1,0 +1,181 @@
+package script
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Mode says how a name is held.
+type Mode string
+
+// The modes.
+const (
+	ModeMutex     Mode = "mutex"
+	ModeRead      Mode = "read"
+	ModeWrite     Mode = "write"
+	ModeSemaphore Mode = "semaphore"
+)
+
+// Kind is a kind of lock: its scripts, and what the engine may assume of them.
+type Kind struct {
+	Mode Mode
+	// Shared means that a grant may leave room for more holders.
+	Shared bool
+	// Registers means that a refused waiter leaves a trace, which a release removes.
+	Registers bool
+	// Ordered means that each waiter has its own place in Redis and its own channel.
+	Ordered bool
+	// Bare means that the lock is free whenever its key is absent, and that any
+	// waiter may have it. So a waiter need only watch the key, and a lease may
+	// pass to one in the same client.
+	Bare bool
+	// Poll is the longest that a waiter goes without asking, unless the server
+	// reports changes: a lock that is deleted or runs out announces nothing.
+	Poll time.Duration
+	// Trust, if set, is the TTL to which others may cut a longer lease at any time.
+	Trust time.Duration
+
+	channel  string // how its name begins
+	suffix   string // of a holder's field
+	files    files
+	programs [operations][variants]atomic.Pointer[program] // linked at first need
+}
+
+// files names the Lua of the operations that differ between kinds.
+type files struct{ acquire, renew, count, release, revoke, sweep string }
+
+// The kinds.
+var (
+	Mutex = &Kind{
+		Mode: ModeMutex, Bare: true, Poll: time.Second, channel: mutexChannel,
+		files: files{"mutex/acquire", "any/renew", "any/count", "mutex/release", "any/revoke", ""},
+	}
+	// Each poll renews a fair waiter's place, which lasts for 5 s.
+	Fair = &Kind{
+		Mode: ModeMutex, Registers: true, Ordered: true, Poll: 1500 * time.Millisecond, channel: mutexChannel,
+		files: files{"fair/acquire", "any/renew", "any/count", "fair/release", "any/revoke", ""},
+	}
+	// Redisson's readers may set every reader's TTL to their own lease.
+	Read = &Kind{
+		Mode: ModeRead, Shared: true, Registers: true, Poll: time.Second, Trust: 30 * time.Second, channel: rwChannel,
+		files: files{"read/acquire", "read/renew", "any/count", "read/release", "read/revoke", "read/sweep"},
+	}
+	Write = &Kind{
+		Mode: ModeWrite, Registers: true, Poll: time.Second, channel: rwChannel, suffix: writerSuffix,
+		files: files{"write/acquire", "any/renew", "any/count", "write/release", "any/revoke", "read/sweep"},
+	}
+	Semaphore = &Kind{
+		Mode: ModeSemaphore, Shared: true, Poll: time.Second, channel: mutexChannel,
+		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "semaphore/release", "any/revoke", "semaphore/sweep"},
+	}
+)
+
+// Fairly returns the kind that serves k's waiters in order, or nil.
+func (k *Kind) Fairly() *Kind {
+	if k.Mode == ModeMutex {
+		return Fair
+	}
+	return nil
+}
+
+// Detachable reports whether a hold can move to another process.
+func (k *Kind) Detachable() bool { return k.Mode == ModeMutex }
+
+// Votes reports whether holds on most of several servers make a hold. Permits
+// do not: each server could give its own to different holders.
+func (k *Kind) Votes() bool { return k.Mode != ModeSemaphore }
+
+// Nesting is what becomes of an acquire by a caller that holds the same name.
+type Nesting uint8
+
+// The ways of nesting.
+const (
+	Deadlocks Nesting = iota // it would wait for its own hold
+	Competes                 // it is like any other caller's
+	Joins                    // it enters at once, if [Request.Other] names the outer hold
+)
+
+// Inside says how an acquire of kind k goes inside a hold of kind outer. Only
+// the owner of a write hold may read inside it.
+func (k *Kind) Inside(outer *Kind, sameOwner bool, permits int) Nesting {
+	switch {
+	case k == Read && (outer == Read || outer == Write && sameOwner):
+		return Joins
+	case k == Semaphore && outer == Semaphore && permits > 1:
+		return Competes
+	}
+	return Deadlocks
+}
+
+type operation uint8
+
+const (
+	acquire operation = iota
+	resume
+	renew
+	count
+	check
+	release
+	revoke
+	sweep
+	status
+	force
+	operations
+)
+
+// variant is a set of additions to an operation.
+type variant uint8
+
+const (
+	noted variant = 1 << iota
+	recorded
+	fenced
+	variants
+)
+
+// recipe is an operation's name, and its Lua files with each addition.
+type recipe struct{ name, base, noted, recorded, fenced string }
+
+func (k *Kind) recipe(op operation) recipe {
+	switch op {
+	case acquire:
+		return recipe{"acquire", k.files.acquire, "note/acquire", "record/acquire", "any/fenced"}
+	case resume:
+		return recipe{"resume", "mutex/resume", "note/acquire", "record/hold", "any/fenced"}
+	case renew:
+		return recipe{"renew", k.files.renew, "note/renew", "record/hold", ""}
+	case count:
+		return recipe{name: "count", base: k.files.count}
+	case check:
+		return recipe{name: "check", base: "any/check"}
+	case release:
+		return recipe{"release", k.files.release, "note/release", "record/release", ""}
+	case revoke:
+		return recipe{name: "revoke", base: k.files.revoke}
+	case sweep:
+		return recipe{name: "sweep", base: k.files.sweep, recorded: "record/entries"}
+	case status:
+		return recipe{name: "status", base: "any/status", recorded: "record/status"}
+	default:
+		return recipe{name: "force", base: "any/force", recorded: "record/force"}
+	}
+}
+
+func (k *Kind) program(op operation, v variant) *program {
+	if p := k.programs[op][v].Load(); p != nil {
+		return p
+	}
+	r := k.recipe(op)
+	names := []string{r.base}
+	for i, file := range []string{r.noted, r.recorded, r.fenced} {
+		if file != "" && v&(1<<i) != 0 {
+			names = append(names, file)
+		}
+	}
+	p := link(names...)
+	if p.operation = r.name; op == acquire && v&fenced != 0 {
+		p.operation = "fenced"
+	}
+	k.programs[op][v].Store(p)
+	return p
+}

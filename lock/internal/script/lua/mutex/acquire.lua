@@ -1,0 +1,17 @@
+-- The mutex, as Redisson's Lock: a Hash of one field, whose TTL is the lease.
+-- needs: lib/refusal lib/prolong lib/listeners
+-- shared: ttl waits
+-- args: field
+
+local function run()
+  local left = redis.call('PTTL', lock)
+  if left == -2 then
+    redis.call('HSET', lock, field, '1')
+    redis.call('PEXPIRE', lock, ttl)
+  elseif redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
+    prolong(lock, ttl)
+  else
+    return refusal(left, waits == 'yes' and listeners('redisson_lock__channel:'))
+  end
+  return 0
+end

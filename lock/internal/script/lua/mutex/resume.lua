@@ -1,0 +1,14 @@
+-- Takes over the detached hold in the field other, which spends its ticket.
+-- needs: lib/rename lib/prolong
+-- shared: ttl
+-- args: field other
+
+local function run()
+  if redis.call('HEXISTS', lock, other) == 1 then
+    rename(other, field, '1')
+  elseif redis.call('HEXISTS', lock, field) == 0 then -- or else an earlier try's reply was lost
+    return {'spent'}
+  end
+  prolong(lock, ttl)
+  return 0
+end

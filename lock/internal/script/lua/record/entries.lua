@@ -1,0 +1,31 @@
+-- Where the server can evict, each slot has a record: a Hash with no TTL, which
+-- volatile-* policies never touch. It maps a held lock to "<deadline> <holder>",
+-- where the holder is '*' unless there is just one. A reader has an entry of its
+-- own too, since its timeout key can be evicted alone.
+-- needs: lib/clock
+-- keys: lock record
+-- optional: timeout recorded recordLock
+
+local function parse(entry)
+  local deadline, holder = string.match(entry or '', '^(%d+) (.*)$')
+  return tonumber(deadline or 0), holder
+end
+
+-- recorded returns the ms left of name's entry, and its holder.
+function recorded(name)
+  local deadline, holder = parse(redis.call('HGET', record, name))
+  return deadline > 0 and deadline - millis() or 0, holder
+end
+
+local function write(name, ms, holder)
+  if ms > 0 then
+    redis.call('HSET', record, name, integer(millis() + ms) .. ' ' .. holder)
+  else
+    redis.call('HDEL', record, name)
+  end
+end
+
+-- recordLock makes the lock's entry end when its key does.
+function recordLock(holder)
+  write(lock, redis.call('PTTL', lock), holder)
+end

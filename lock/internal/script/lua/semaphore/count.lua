@@ -1,0 +1,6 @@
+-- needs: semaphore/update
+-- args: count
+
+local function run()
+  return update(count, 0)
+end

@@ -1,0 +1,6 @@
+-- needs: semaphore/update
+-- shared: ttl
+
+local function run()
+  return update(nil, ttl)
+end

@@ -1,0 +1,78 @@
+package script
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/holdfast/holdfast/conn"
+)
+
+// How the names of a lock's other keys and its channels begin, or end.
+const (
+	mutexChannel   = "redisson_lock__channel:"
+	rwChannel      = "redisson_rwlock:"
+	counterKey     = "redisson_lock_token:"
+	queueKey       = "redisson_lock_queue:"
+	deadlinesKey   = "redisson_lock_timeout:"
+	writerMarkKey  = "holdfast_rwlock_writer:"
+	readersMarkKey = "holdfast_rwlock_readers:"
+	sweepMarkKey   = "holdfast_sweep:"
+	recordKey      = "holdfast_leases:"
+
+	timeoutSuffix = ":rwlock_timeout:1"
+	noteSuffix    = ":holdfast_note"
+	writerSuffix  = ":write"
+)
+
+// The signs that mark a holder's serial number. See lua/lib/marks.lua.
+const (
+	revokedSign  = "-"
+	finishedSign = "+"
+)
+
+// braces returns what goes around key to put another name in its slot.
+func braces(key string) (left, right string) {
+	if strings.Contains(key, "{") {
+		return "", ""
+	}
+	return "{", "}"
+}
+
+// related returns the name of a key or channel that belongs with the lock at key.
+func related(prefix, key string) string {
+	left, right := braces(key)
+	return prefix + left + key + right
+}
+
+// slotTags has, for each slot, the least number whose digits hash to it.
+var slotTags = sync.OnceValue(func() *[16384]int32 {
+	var tags [16384]int32
+	for n, missing := int32(1), len(tags); missing > 0; n++ {
+		if slot := conn.Slot(strconv.Itoa(int(n))); tags[slot] == 0 {
+			tags[slot] = n
+			missing--
+		}
+	}
+	return &tags
+})
+
+// ID names one hold: "host/pid/random:" and a serial number, or Redisson's
+// "uuid:" and a thread.
+type ID struct {
+	Client string
+	Serial uint64
+}
+
+func (id ID) String() string { return id.Client + strconv.FormatUint(id.Serial, 10) }
+
+// Field returns the field of id's hold in a lock's Hash.
+func (k *Kind) Field(id ID) string { return id.String() + k.suffix }
+
+// Channel returns where id's waiter for the lock at key hears of releases.
+func (k *Kind) Channel(key string, id ID) string {
+	if k.Ordered {
+		return related(k.channel, key) + ":" + id.String()
+	}
+	return related(k.channel, key)
+}

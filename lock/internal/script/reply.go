@@ -1,0 +1,132 @@
+package script
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/resp"
+)
+
+// ErrReply is a reply that no script of ours gives.
+var ErrReply = errors.New("unexpected reply from Redis")
+
+// Verdict is what an acquire decided.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Granted Verdict = iota + 1
+	Busy
+	Spent // the hold to resume is not there
+)
+
+// Answer is the reply to Acquire or Resume.
+type Answer struct {
+	Verdict Verdict
+
+	Token int64 // of a fenced grant
+	Room  int   // how many more holders could enter after a grant
+
+	Stands    time.Duration // how long Busy can stay true with no message
+	Listeners int           // clients that wait for a message, if that was counted
+	Sweep     bool          // dead holders may be in the way
+}
+
+// ParseAnswer reads the outcome of Acquire or Resume. Only a grant needs the
+// replicas' word.
+func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
+	switch v := call.Reply; {
+	case v.At(0).Str == "busy":
+		return Answer{Verdict: Busy, Stands: lifetime(v.At(1).Int), Listeners: int(v.At(2).Int), Sweep: v.At(3).Int == 1}, nil
+	case call.Err != nil:
+		return Answer{}, call.Err
+	case v.At(0).Str == "spent":
+		return Answer{Verdict: Spent}, nil
+	case !fenced && v.Kind == resp.Integer && v.Int >= 0:
+		return Answer{Verdict: Granted, Room: int(v.Int)}, nil
+	case fenced && v.At(0).Str == "token":
+		if token, err := strconv.ParseInt(v.At(1).Str, 10, 64); err == nil {
+			return Answer{Verdict: Granted, Token: token, Room: int(v.At(2).Int)}, nil
+		}
+	}
+	return Answer{}, ErrReply
+}
+
+// lifetime returns how soon a key with that PTTL is sure to be gone. For a key
+// with no TTL, or a very long one, it is a year.
+func lifetime(ttl int64) time.Duration {
+	const year = 365 * 24 * 3600 * 1000
+	if ttl < 0 || ttl > year {
+		ttl = year
+	}
+	return time.Duration(ttl+1) * time.Millisecond
+}
+
+// Fate is what became of a hold.
+type Fate int8
+
+// The fates, as lua/lib/marks.lua numbers them.
+const (
+	Revoked Fate = iota - 1
+	Gone
+	Live
+)
+
+// Outcome is the reply to Renew, Count, Check or Release.
+type Outcome struct {
+	Fate      Fate
+	Listeners int  // clients that heard of a release, if that was counted
+	Sweep     bool // holders remain, who may be dead
+}
+
+// ParseOutcome reads the outcome of Renew, Count, Check or Release. Only Live
+// needs the replicas' word. A key of another type has no hold.
+func ParseOutcome(call *conn.Call) (Outcome, error) {
+	v, sweep := call.Reply, call.Reply.At(1).Str == "sweep"
+	if sweep {
+		v = v.At(0)
+	}
+	switch {
+	case conn.Code(call.Err) == "WRONGTYPE":
+		return Outcome{Fate: Gone}, nil
+	case v.Kind == resp.Integer && (v.Int == int64(Gone) || v.Int == int64(Revoked)):
+		return Outcome{Fate: Fate(v.Int), Sweep: sweep}, nil
+	case call.Err != nil:
+		return Outcome{}, call.Err
+	case v.Kind != resp.Integer || v.Int < 0 || v.Int > math.MaxInt32:
+		return Outcome{}, ErrReply
+	}
+	return Outcome{Fate: Live, Listeners: int(v.Int) - int(Live), Sweep: sweep}, nil
+}
+
+// ParseProbe reads the outcome of Probe: how long the key can still exist. That
+// is 0 if it is absent, or if there is no answer.
+func ParseProbe(call *conn.Call) time.Duration {
+	if call.Reply.Kind != resp.Integer || call.Reply.Int == -2 {
+		return 0
+	}
+	return lifetime(call.Reply.Int)
+}
+
+// ParseForce reports whether Force left the lock free.
+func ParseForce(call *conn.Call) bool { return call.Reply.Int == 1 }
+
+// Sweep is how far a sweep has come.
+type Sweep struct {
+	cursor  string
+	readers []resp.Value // whose timeout keys the next step reads
+}
+
+// NewSweep returns a sweep that has not begun.
+func NewSweep() Sweep { return Sweep{cursor: FirstCursor} }
+
+// Done reports whether no step is left.
+func (s Sweep) Done() bool { return s.cursor == "" && len(s.readers) == 0 }
+
+// ParseSweep reads the outcome of one step. After an error, the sweep is done.
+func ParseSweep(call *conn.Call) Sweep {
+	return Sweep{call.Reply.At(0).Str, call.Reply.At(1).Elems}
+}

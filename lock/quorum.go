@@ -1,0 +1,133 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Quorum returns a lock that asks all its members at once, and stands while
+// most of them do. Each must be on an independent server, and none may be a
+// semaphore or a group. It has no fencing token. One waiter in each client polls
+// for it, and the others queue behind that one.
+func Quorum(members ...*Mutex) *Mutex {
+	err := checkMembers(members)
+	for _, m := range members {
+		if err == nil && (m.group != nil || !m.kind.Votes()) {
+			err = m.explain(errors.New("a semaphore or a set cannot be a member of a Quorum"))
+		}
+	}
+	return newGroup(mostMembers, slices.Clone(members), err)
+}
+
+// takeQuorum lets one local waiter vote at a time, from its first round to its
+// Unlock. Several would split the votes among themselves.
+func (m *Mutex) takeQuorum(ctx context.Context, wait time.Duration) (*Held, error) {
+	if wait == 0 || m.group.members[0].kind.Shared {
+		return m.inRounds(ctx, wait, m.vote)
+	}
+	b := newBudget(wait)
+	g, err := m.client.gates.pass(ctx, m, b)
+	if err != nil {
+		return nil, err
+	}
+	held, err := m.inRounds(ctx, b.left(), func(ctx context.Context, s *set, b budget) error {
+		err := m.vote(ctx, s, b)
+		g.report(err)
+		return err
+	})
+	if err != nil {
+		g.leave(ctx, err)
+		return nil, err
+	}
+	held.hold.(*set).whenOver(func() { g.leave(context.Background(), nil) })
+	return held, nil
+}
+
+// heldByCaller reports whether a round would re-enter m, or be a deadlock.
+func (m *Mutex) heldByCaller(ctx context.Context) bool {
+	return slices.ContainsFunc(m.group.members, func(member *Mutex) bool {
+		_, err := member.nesting(ctx)
+		return err != nil || member.ownedBy(ctx)
+	})
+}
+
+// voters returns the members to ask. Those whose server is known to be away are
+// left out while the rest are enough, so that requests do not pile up there.
+func (m *Mutex) voters() ([]*Mutex, error) {
+	var present []*Mutex
+	servers := map[string]bool{}
+	for _, member := range m.group.members {
+		server := member.server()
+		if servers[server.ID] {
+			return nil, m.explain(fmt.Errorf("two members of the Quorum are on the same server, %s", server.Addr))
+		}
+		if servers[server.ID] = true; member.outage() == 0 {
+			present = append(present, member)
+		}
+	}
+	if len(present) < m.group.need() {
+		return m.group.members, nil
+	}
+	return present, nil
+}
+
+// vote tries the members at once, and returns when the outcome is clear. Those
+// that answer later still join s, until it is given up.
+func (m *Mutex) vote(ctx context.Context, s *set, b budget) error {
+	members, err := m.voters()
+	if err != nil {
+		return err
+	}
+	var late context.Context
+	late, s.cancelLate = context.WithCancel(context.WithoutCancel(ctx))
+	votes := make(chan error, len(members))
+	for _, member := range members {
+		go func() {
+			held, err := member.take(late, claim{})
+			if err == nil {
+				s.add(held)
+			}
+			votes <- err
+		}()
+	}
+
+	began := time.Now()
+	var refusal error
+	var failures []error
+	var split <-chan time.Time
+	for granted, open := 0, len(members); granted < s.need; open-- {
+		if len(failures) > len(members)-s.need {
+			return errors.Join(failures...)
+		}
+		if granted+open < s.need {
+			return refusal
+		}
+		select {
+		case err := <-votes:
+			switch {
+			case err == nil:
+				granted++
+			case errors.Is(err, ErrDeadlock), errors.Is(err, ErrClosed):
+				return err
+			case !errors.Is(err, ErrBusy):
+				failures = append(failures, err)
+			case refusal == nil:
+				// A dead server must not keep a split vote open. A caller that
+				// can try again gives it little more time than the others took.
+				patience := s.grace
+				if b.left() > 0 {
+					patience = min(patience, 5*time.Millisecond+4*time.Since(began))
+				}
+				refusal, split = err, time.After(patience)
+			}
+		case <-split:
+			return refusal
+		case <-ctx.Done():
+			return m.explain(ctx.Err())
+		}
+	}
+	return nil
+}

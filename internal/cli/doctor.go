@@ -59,6 +59,7 @@ func (d *doctorCommand) execute(args arguments) (int, error) {
 	if d.cfg, err = d.config(); err != nil {
 		return exitFailure, err
 	}
+	d.cfg.Prefix = ""
 	d.name = d.prefix + "holdfast-doctor-" + rand.Text()
 
 	ctx := context.Background()

@@ -67,7 +67,7 @@ func (s *server) config() (cfg lock.Config, err error) {
 	}
 	s.prefix = cmp.Or(s.prefix, trimmedEnv("HOLDFAST_PREFIX"), s.target.KeyPrefix)
 	s.user = cmp.Or(s.user, s.target.UserFor(s.passwordFile.Path != ""))
-	cfg = lock.Config{Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)}
+	cfg = lock.Config{Prefix: s.prefix, Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)}
 
 	if s.tls.Key.Path != "" && s.tls.Cert.Path == "" {
 		return cfg, usageError("--key needs --cert")

@@ -29,18 +29,20 @@ type holder struct {
 
 	mu     sync.Mutex
 	asked  []time.Duration
+	length time.Duration // that the last renewal asked for
 	checks []time.Duration
 	lostAt time.Duration
 	cause  error
 }
 
-func confirm(h *holder, _ int) { h.Confirm(time.Now(), h.terms.Length) }
+func confirm(h *holder, _ int) { h.Confirm(time.Now(), h.length) }
 func refuse(h *holder, _ int)  { h.Fail(errDown) }
 
 func (h *holder) Terms() *Terms { return &h.terms }
 
-func (h *holder) Renew(time.Duration, bool) {
+func (h *holder) Renew(length time.Duration, _ bool) {
 	h.mu.Lock()
+	h.length = length
 	h.asked = append(h.asked, time.Since(h.started))
 	try := len(h.asked)
 	h.mu.Unlock()
@@ -273,6 +275,55 @@ func TestHurryAndChecks(t *testing.T) {
 		}
 		if diff := cmp.Diff([]time.Duration{firstCheck, 1050 * time.Millisecond}, b.checks); diff != "" {
 			t.Errorf("checks (-want +got):\n%s", diff)
+		}
+	})
+}
+
+func TestRepeatedChangesShareChecks(t *testing.T) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
+		h := start(t, d, Terms{Length: time.Hour}, confirm)
+		for range 2000 {
+			pass(10 * time.Millisecond)
+			h.Recheck(0)
+		}
+		if n := len(h.checks); n < 10 || n > checkBurst+10 {
+			t.Errorf("%d checks in 20 s of changes", n)
+		}
+		pass(time.Minute)
+		h.Recheck(0)
+		pass(tick)
+		if last := h.checks[len(h.checks)-1]; last < 80*time.Second {
+			t.Errorf("after a quiet minute, the last check was at %v", last)
+		}
+	})
+}
+
+func TestOneConfirmationIsTrustedOnlySoLong(t *testing.T) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
+		fixed := Terms{Length: 8 * time.Minute, Fixed: true, Trust: 8 * time.Second}
+		reached, extended, cutOff := start(t, d, fixed, confirm), start(t, d, fixed, confirm), start(t, d, fixed, refuse)
+		renewed := start(t, d, Terms{Length: time.Hour, Trust: 8 * time.Second}, refuse)
+		extended.Extend(time.Now(), 16*time.Minute)
+		pass(time.Hour)
+		wantLost(t, reached, Expired, 7*time.Minute-tick, 7*time.Minute)
+		wantLost(t, extended, Expired, 14*time.Minute-tick, 14*time.Minute)
+		wantLost(t, cutOff, Unreachable, 7*time.Second-tick, 7*time.Second)
+		wantLost(t, renewed, Unreachable, 7*time.Second-tick, 7*time.Second)
+		if end := reached.asked[len(reached.asked)-1] + reached.length; end > fixed.Length {
+			t.Errorf("a renewal made the fixed lease last until %v", end)
+		}
+	})
+}
+
+func TestPassingCountsTwoHolds(t *testing.T) {
+	bubble(t, func(t *testing.T, d *Watchdog) {
+		h := start(t, d, Terms{Length: time.Minute}, confirm)
+		pass(time.Second)
+		h.Pass()
+		pass(2 * time.Second)
+		h.Finish(h.Stop())
+		if s := d.Stats(); s.Acquired != 2 || s.Released != 2 || s.HoldTime.Count != 2 || s.HoldTime.Sum != 3*time.Second {
+			t.Errorf("stats: %+v", s)
 		}
 	})
 }

@@ -132,7 +132,7 @@ func (s *step[C]) handle() {
 }
 
 func (s *step[C]) join(a *Attempt[C]) {
-	if s.line.head == nil && s.now-s.lastAt > fresh {
+	if s.line.head == nil && s.lastAt < s.now-fresh {
 		s.ready()
 	}
 	a.joined, a.foundBusy = s.now, errors.Is(s.last, ErrBusy) && (s.line.head != nil || s.state != Ready)

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/holdfast/holdfast/conn/internal/topology"
 	"github.com/holdfast/holdfast/resp"
 )
 
@@ -17,40 +17,63 @@ const maxRun = 100
 
 // batch is one write of many calls, and their replies.
 type batch struct {
-	calls    []*Call
-	runs     [][]*Call // those that share a command; the first keeps its reply
-	out      []byte
-	replicas int  // what its WAIT asks for; 0 if it has none
-	tracking bool // it starts with CLIENT TRACKING
+	calls []*Call
+	runs  [][]*Call // those that share a command; the first keeps its reply
+	out   []byte
+
+	view     *view // by which it is sent
+	primary  *topology.Primary
+	replicas int   // what its WAIT asks for; 0 if it has none
+	redirect int64 // the client that its CLIENT TRACKING names; 0 if it has none
+
+	acks, tracking resp.Value // the replies to those two
 }
 
-// send writes w's batch.
-func (p *pool) send(w *wire) error {
-	c, b := p.node.client, &w.batch
-	b.out, b.replicas, b.tracking = b.out[:0], 0, false
-	if p.class == Tracked {
-		if id := p.node.subscriber.listen(); id != 0 {
-			b.out = resp.AppendCommand(b.out, "CLIENT", "TRACKING", "ON", "REDIRECT", strconv.FormatInt(id, 10))
-			b.tracking = true
+// send writes cn's batch, less the calls that a quarantine holds back.
+func (p *pool) send(cn *connection) error {
+	c, b := p.node.client, &cn.batch
+	b.out, b.replicas, b.redirect = b.out[:0], 0, 0
+	if b.primary.Guarded() {
+		if b.holdBack(cn.used); len(b.calls) == 0 {
+			return nil
 		}
 	}
-	b.group(c.mixKeys.Load())
+	if p.class == Tracked {
+		if id := p.node.subscriber.listen(); id != cn.tracksTo {
+			if b.redirect, cn.tracksTo = id, 0; id != 0 {
+				b.out = resp.AppendCommand(b.out, "CLIENT", "TRACKING", "ON", "REDIRECT", strconv.FormatInt(id, 10))
+			}
+		}
+	}
+	// A proxy that spreads keys may run a script on its first key's server.
+	b.group(!c.splitKeys.Load() && (b.primary.Server.Kind == "standalone" || b.view.Mode == Sentinel))
 	for _, run := range b.runs {
 		b.out = appendRun(b.out, run)
 	}
-
-	w.used = time.Now()
 	for _, call := range b.calls {
-		call.Sent = w.used
-		b.replicas = max(b.replicas, call.replicas)
+		if call.Sent = cn.used; call.class.isConfirmed() {
+			b.replicas = b.primary.Confirm
+		}
 	}
 	if b.replicas > 0 {
 		// WAIT covers the writes of its own connection. It gives up early, so
 		// that a slow replica is not taken for a dead primary.
-		limit := max(1, (c.config.Timeout / 6).Milliseconds())
+		limit := max(1, (min(c.config.Timeout, DefaultTimeout) / 6).Milliseconds())
 		b.out = resp.AppendCommand(b.out, "WAIT", strconv.Itoa(b.replicas), strconv.FormatInt(limit, 10))
 	}
-	return w.write(w.used.Add(c.config.Timeout), b.out)
+	return cn.write(cn.used.Add(c.config.Timeout), b.out)
+}
+
+// holdBack ends, unsent, the calls whose lease is in quarantine.
+func (b *batch) holdBack(now time.Time) {
+	b.calls = slices.DeleteFunc(b.calls, func(call *Call) bool {
+		reason, until := b.view.Pause(b.primary, call.Lease, now)
+		if call.Lease == 0 || reason == "" {
+			return false
+		}
+		call.end(resp.Value{}, &QuarantineError{Reason: reason, Until: until})
+		return true
+	})
 }
 
 // group sorts the calls into runs.
@@ -104,66 +127,62 @@ func appendRun(out []byte, calls []*Call) []byte {
 	return out
 }
 
-// receive reads the replies to w's batch, unless writing it failed with err, and
-// ends its calls. It returns w, or nil if w is of no more use.
-func (p *pool) receive(w *wire, err error) *wire {
-	b := &w.batch
-	defer func() {
-		clear(b.calls)
-		for i, run := range b.runs {
-			clear(run)
-			b.runs[i] = run[:0]
-		}
-		b.calls, b.runs = b.calls[:0], b.runs[:0]
-	}()
-	var acks resp.Value
-	if err == nil {
-		acks, err = b.read(w.in)
-	}
-	if err != nil {
-		w.close()
-		p.node.broke(w)
-		p.abort(b.calls, err)
-		return nil
-	}
-	if p.node.silentSince.Load() != nil {
-		p.node.silentSince.Store(nil)
-	}
-	unconfirmed := p.node.client.confirm(b.replicas, acks)
-	for _, r := range b.runs {
-		p.deliver(w, r, unconfirmed)
-	}
-	return w
-}
-
-// read takes in every reply before any is believed, and returns WAIT's.
-func (b *batch) read(in *resp.Reader) (acks resp.Value, err error) {
+// read takes in every reply to the batch before any is believed.
+func (b *batch) read(cn *connection) (err error) {
 	next := func(wanted bool) (v resp.Value) {
 		if wanted && err == nil {
-			v, err = in.Read()
+			v, err = cn.read()
 		}
 		return v
 	}
-	if next(b.tracking).Kind == resp.Simple { // if that is denied, changes go unreported
-		for _, call := range b.calls {
-			call.Tracking = true
-		}
-	}
+	b.tracking = next(b.redirect != 0)
 	for _, run := range b.runs {
 		first := run[0]
 		next(first.asking)
 		first.Reply = next(true)
-		if turnedAway(first.Reply) {
-			err = first.Reply.Err()
-		} else if err == nil && first.script != nil && !fits(first.Reply, run) {
+		if err == nil && first.script != nil && !fits(first.Reply, run) {
 			err = fmt.Errorf("%w: the reply does not fit the request", resp.ErrProtocol)
 		}
 	}
-	acks = next(b.replicas > 0)
-	if err == nil && in.Buffered() {
+	b.acks = next(b.replicas > 0)
+	if err == nil && cn.in.Buffered() {
 		err = fmt.Errorf("%w: a reply that nobody asked for", resp.ErrProtocol)
 	}
-	return acks, err
+	return err
+}
+
+// complete ends the calls of cn's batch, whose exchange ended with err. It
+// returns cn, or nil if cn is of no more use.
+func (p *pool) complete(cn *connection, err error) *connection {
+	b := &cn.batch
+	defer b.reset()
+	if err != nil {
+		cn.close()
+		p.node.broke(cn)
+		p.abort(b.calls, err)
+		return nil
+	}
+	p.node.answered()
+	if b.redirect != 0 {
+		if b.tracking.Kind == resp.Simple {
+			cn.tracksTo = b.redirect
+		}
+		p.node.subscriber.tracked(cn.tracksTo != 0)
+	}
+	unconfirmed := p.node.client.confirm(b, cn.used)
+	for _, run := range b.runs {
+		p.deliver(cn, run, unconfirmed)
+	}
+	return cn
+}
+
+func (b *batch) reset() {
+	clear(b.calls)
+	for i, run := range b.runs {
+		clear(run)
+		b.runs[i] = run[:0]
+	}
+	b.calls, b.runs, b.view, b.primary = b.calls[:0], b.runs[:0], nil, nil
 }
 
 // fits reports whether reply is one that a [Script] may give to run.
@@ -171,34 +190,17 @@ func fits(reply resp.Value, run []*Call) bool {
 	return reply.Kind == resp.Failure || reply.Kind == resp.Integer || len(reply.Elems) == len(run)
 }
 
-// confirm judges the reply to a WAIT for so many replicas.
-func (c *Client) confirm(replicas int, acks resp.Value) error {
-	err := acks.Err()
-	switch {
-	case acks.Int >= int64(replicas):
-		return nil
-	case err == nil:
-		err = fmt.Errorf("%d of %d answered in time", acks.Int, replicas)
-	case c.config.Replicas == 0 && denied(err):
-		c.noWait.Store(true)
-		c.warnOnce("WAIT is denied, so a failover can lose a lock", err)
-		return nil
-	}
-	c.resurvey()
-	return fmt.Errorf("%w: %w", ErrUnconfirmed, err)
-}
-
-// denied reports whether err says that a command is not to be had here. WAIT
-// on a server that has just been demoted is refused too, but only for now.
-func denied(err error) bool {
-	return !Transient(err) && !strings.Contains(err.Error(), "replica instances")
-}
-
 // deliver ends the calls of one run, or queues them again if it did not run.
-func (p *pool) deliver(w *wire, run []*Call, unconfirmed error) {
+func (p *pool) deliver(cn *connection, run []*Call, unconfirmed error) {
 	whole := run[0].Reply
-	if err := whole.Err(); err != nil && p.resend(run, err) {
-		return
+	if err := whole.Err(); err != nil {
+		if cause := proxyFailure(whole); cause != nil {
+			failAll(run, p.node.failed(cause))
+			return
+		}
+		if p.resend(run, err) {
+			return
+		}
 	}
 	for i, call := range run {
 		reply := whole
@@ -207,16 +209,19 @@ func (p *pool) deliver(w *wire, run []*Call, unconfirmed error) {
 		}
 		err := reply.Err()
 		switch code := Code(err); {
-		case code == "READONLY" || code == "NOAUTH":
+		case code == "READONLY" || code == "NOAUTH" || code == "REDIRECT":
 			// The server was demoted, or the login ran out. A new connection
 			// may reach the new primary, or log in with a new token.
-			p.node.broke(w)
-		case err == nil && call.key != "":
-			p.node.well.Store(true)
-			if call.replicas > 0 {
+			p.node.broke(cn)
+		case err == nil:
+			if call.key != "" && !p.node.healthy.Load() {
+				p.node.healthy.Store(true)
+			}
+			if call.class.isConfirmed() {
 				err = unconfirmed
 			}
 		}
+		call.Tracking = call.class == Tracked && cn.tracksTo != 0
 		call.end(reply, err)
 	}
 }
@@ -237,7 +242,7 @@ func (p *pool) resend(calls []*Call, err error) bool {
 		// One key can spoil a run: it is forbidden, or it is in another slot
 		// behind a proxy that looks like one server.
 		if code == "CROSSSLOT" {
-			c.mixKeys.Store(false)
+			c.splitKeys.Store(true)
 		}
 		for _, call := range calls {
 			call.alone = true

@@ -38,6 +38,9 @@ const (
 	classes
 )
 
+// isConfirmed reports whether replicas must confirm calls of this class.
+func (c Class) isConfirmed() bool { return c != Plain && c != Tracked }
+
 // Call is one request: a command, or one part of a script's run. From the time
 // it is started until it ends, only Wait, WaitFor and Then may be used.
 type Call struct {
@@ -56,13 +59,12 @@ type Call struct {
 	key                string // decides the node
 	keys, shared, args list
 
-	replicas int  // how many must confirm it, by the view that chose its node
 	hops     int  // redirects followed
 	asking   bool // the last of them was ASK
 	alone    bool // not to share a script's run
 	bySource bool // the server lacks the script
 
-	claimed  atomic.Bool // by its end or by Then; the second to come calls the receiver
+	arrived  atomic.Bool // set by its end and by Then; the second to come calls the receiver
 	receiver func(*Call)
 	done     chan struct{}
 	timer    *time.Timer // WaitFor's
@@ -161,7 +163,7 @@ func (c *Call) WaitFor(d time.Duration) bool {
 // receiver, which must not block or keep the call.
 func (c *Call) Then(receiver func(*Call)) {
 	c.receiver = receiver
-	if c.claimed.Swap(true) {
+	if c.arrived.Swap(true) {
 		<-c.done
 		c.deliver()
 	}
@@ -179,7 +181,7 @@ func (c *Call) Free() {
 
 func (c *Call) end(reply resp.Value, err error) {
 	c.Reply, c.Err = reply, err
-	if c.claimed.Swap(true) {
+	if c.arrived.Swap(true) {
 		c.deliver()
 	} else {
 		c.done <- struct{}{}

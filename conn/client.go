@@ -7,24 +7,35 @@
 // if the server said that it did not run; other retries are the caller's.
 // Calls are not kept in order.
 //
+// A call is sent only on a connection that has shown that it leads to the key's
+// primary, and only by a recent view of the deployment. The rules for that view
+// are in package topology.
+//
+// The client's mutex is taken before a pool's. Neither is held across I/O or a
+// callback.
+//
 // A [Client] is safe for concurrent use.
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast/holdfast/conn/internal/topology"
 	"github.com/holdfast/holdfast/resp"
 )
 
-// DefaultTimeout is the default of [Config.Timeout].
-const DefaultTimeout = 3 * time.Second
+// The defaults of [Config.Timeout] and [Config.Quarantine].
+const (
+	DefaultTimeout    = 3 * time.Second
+	DefaultQuarantine = 30 * time.Second
+)
 
 // Config holds a client's settings. The zero value is ready to use.
 type Config struct {
@@ -46,7 +57,11 @@ type Config struct {
 	// Lazy lets Dial succeed while the server is away.
 	Lazy bool
 
-	// Warn hears, once each, of conditions that weaken a lock.
+	// InUse reports whether anything depends on the deployment between calls. If
+	// so the client watches it closely; if not, or if InUse is nil, it is quiet.
+	InUse func() bool
+	// Warn hears of each quarantine, and once of each condition that weakens a
+	// guarantee. It must not block.
 	Warn func(msg string, err error)
 	// Disrupted hears that the connections for some keys broke, or that those
 	// keys moved to another primary. It must not block.
@@ -67,19 +82,20 @@ type Client struct {
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 
-	view    atomic.Pointer[view] // never nil
-	refresh chan struct{}        // asks for an early survey
-	mixKeys atomic.Bool          // one script run may take unrelated keys
-	noWait  atomic.Bool          // WAIT is denied
-	calls   sync.Pool            // of *Call; a client's own, as their channels belong to its synctest bubble
-	warned  sync.Map             // of messages
+	view      atomic.Pointer[view] // never nil
+	refreshes chan struct{}        // asks for an early one
+	splitKeys atomic.Bool          // a server has refused a script run with unrelated keys
+	calls     sync.Pool            // of *Call; a client's own, as their channels belong to its synctest bubble
+	warned    sync.Map             // of messages
 
-	mu     sync.Mutex // guards the maps, and each node's subscriber
-	nodes  map[string]*node
+	mu     sync.Mutex // guards changes of the view, the maps, and each node's subscriber
+	nodes  map[endpoint]*node
 	topics map[string]*topic
 }
 
-// Dial connects to the deployment at url and learns its layout.
+// Dial connects to the deployment at url and learns its layout. On a server
+// that has just started, the first client also waits briefly for word that this
+// was a restart.
 func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	target, err := ParseURL(url)
 	if err != nil {
@@ -88,8 +104,48 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	if err := config.apply(&target); err != nil {
 		return nil, err
 	}
+	config.fillCallbacks()
+	c := &Client{
+		config:    config,
+		target:    target,
+		refreshes: make(chan struct{}, 1),
+		nodes:     map[endpoint]*node{},
+		topics:    map[string]*topic{},
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	start := &topology.View{Settings: topology.Settings{
+		Seeds: target.Addrs, Replicas: config.Replicas, Quarantine: cmp.Or(config.Quarantine, DefaultQuarantine),
+	}}
+	if target.Master != "" {
+		start.Mode = Sentinel
+	}
+	c.view.Store(&view{View: start, replaced: make(chan struct{})})
+
+	ready := make(chan error, 1)
+	c.spawn("refresh", func() { c.keepRefreshing(ready) })
+	select {
+	case err = <-ready:
+	case <-ctx.Done():
+		if len(c.view.Load().Primaries) == 0 { // or else calls can do the rest of the waiting
+			err = context.Cause(ctx)
+		}
+	}
+	if err = dialError(err, config.TLS != nil); err != nil && (!config.Lazy || !Transient(err)) {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (config *Config) fillCallbacks() {
 	if config.Dialer == nil {
 		config.Dialer = new(net.Dialer).DialContext // has TCP keepalive on
+	}
+	if config.InUse == nil {
+		config.InUse = func() bool { return false }
+	}
+	if config.Warn == nil {
+		config.Warn = func(string, error) {}
 	}
 	if config.Disrupted == nil {
 		config.Disrupted = func(func(string) bool) {}
@@ -97,31 +153,6 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	if config.Changed == nil {
 		config.Changed = func(string) {}
 	}
-	c := &Client{
-		config:  config,
-		target:  target,
-		refresh: make(chan struct{}, 1),
-		nodes:   map[string]*node{},
-		topics:  map[string]*topic{},
-	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.view.Store(&view{})
-
-	first := make(chan error, 1)
-	c.spawn("topology", func() { c.follow(first) })
-	select {
-	case err = <-first:
-	case <-ctx.Done():
-		err = context.Cause(ctx)
-	}
-	if away := Transient(err) && Code(err) == ""; err != nil && (!config.Lazy || !away) {
-		c.Close()
-		if op := new(net.OpError); away && (!errors.As(err, &op) || op.Op != "dial") {
-			err = fmt.Errorf("%w (use rediss:// if the server has TLS, and redis:// if not)", err)
-		}
-		return nil, err
-	}
-	return c, nil
 }
 
 // Close drops every connection. Calls still under way end soon, with an error.
@@ -155,42 +186,37 @@ func (c *Client) Send(call *Call, receiver func(*Call)) {
 
 // route returns the pool for call. If there is none, it ends the call.
 func (c *Client) route(call *Call) *pool {
-	p, err := c.view.Load().owner(call.key)
+	v := c.view.Load()
+	i, err := v.owner(call.key)
 	if err != nil {
-		c.resurvey()
+		c.requestRefresh()
 		call.end(resp.Value{}, err)
 		return nil
 	}
-	return p.pool([]*Call{call})
-}
-
-// Unreachable returns for how long calls to key's primary have had no answer.
-// It is 0 if the last one had.
-func (c *Client) Unreachable(key string) time.Duration {
-	if n := c.view.Load().nodeOf(key); n != nil {
-		if since := n.silentSince.Load(); since != nil {
-			return time.Since(*since)
-		}
-	}
-	return 0
+	return v.pool(i, call.class)
 }
 
 // Ping returns nil if every primary answers, and could grant a lease of that
 // length now.
 func (c *Client) Ping(ctx context.Context, lease time.Duration) error {
 	v := c.view.Load()
-	if len(v.primaries) == 0 {
-		_, err := v.owner("")
+	if _, err := v.owner(""); len(v.Primaries) == 0 {
 		return err
 	}
-	for _, p := range v.primaries {
-		call := c.NewCommand(Plain, "", "PING")
-		call.Lease = lease
-		p.node.pools[Plain].push(call)
+	var calls []*Call
+	for i := range v.Primaries {
+		if v.Serves(&v.Primaries[i]) {
+			call := c.NewCommand(Confirmed, "", "PING")
+			call.Lease = lease
+			v.pool(i, Confirmed).push(call)
+			calls = append(calls, call)
+		}
+	}
+	for _, call := range calls {
 		if !call.Wait(ctx) {
 			return context.Cause(ctx)
 		}
-		if call.Err != nil && Code(call.Err) != "NOPERM" {
+		if Transient(call.Err) || errors.Is(call.Err, ErrClosed) { // a refusal of PING is an answer
 			return call.Err
 		}
 	}
@@ -199,11 +225,18 @@ func (c *Client) Ping(ctx context.Context, lease time.Duration) error {
 
 // Command runs one command on the primary at addr. An error reply is its error.
 func (c *Client) Command(ctx context.Context, addr string, args ...string) (resp.Value, error) {
-	p := c.view.Load().primaryAt(addr)
-	if p == nil {
+	v := c.view.Load()
+	i := v.indexAt(addr)
+	if i < 0 {
 		return resp.Value{}, errors.New("no primary at " + addr)
 	}
-	return p.node.command(ctx, args...)
+	call := c.NewCommand(Plain, "", args...)
+	v.pool(i, Plain).push(call)
+	if !call.Wait(ctx) {
+		return resp.Value{}, context.Cause(ctx)
+	}
+	defer call.Free()
+	return call.Reply, call.Err
 }
 
 // spawn runs f in a goroutine that Close waits for, and that profiles show by
@@ -215,7 +248,7 @@ func (c *Client) spawn(role string, f func()) {
 }
 
 func (c *Client) warnOnce(msg string, err error) {
-	if _, again := c.warned.LoadOrStore(msg, true); !again && c.config.Warn != nil {
+	if _, again := c.warned.LoadOrStore(msg, true); !again {
 		c.config.Warn(msg, err)
 	}
 }

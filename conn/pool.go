@@ -2,11 +2,15 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"runtime/pprof"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/holdfast/holdfast/conn/internal/topology"
+	"github.com/holdfast/holdfast/resp"
 )
 
 const (
@@ -32,7 +36,7 @@ type pool struct {
 
 	mu       sync.Mutex
 	queue    []*Call
-	idle     []*wire
+	idle     []*connection
 	batches  int  // goroutines that are using a connection, or may
 	starting bool // one of them is about to take from the queue
 }
@@ -63,30 +67,34 @@ func (p *pool) drain() {
 	defer p.mu.Unlock()
 	p.starting = false
 	for len(p.queue) > 0 {
-		w := p.takeLocked()
-		if w == nil {
+		cn := p.takeReadyLocked()
+		if cn == nil {
 			// The calls stay queued, for another batch may be back first.
 			p.mu.Unlock()
-			w, err := p.node.dial()
+			cn, err := p.prepare()
 			if err != nil {
 				p.abort(nil, err)
 			}
 			p.mu.Lock()
-			p.putLocked(w)
+			p.putLocked(cn)
 			continue
 		}
 		// Small batches let the server run one while the callers prepare another.
 		n := min(len(p.queue), max(maxRun, len(p.queue)/maxBatches), maxCalls)
-		w.batch.calls = append(w.batch.calls, p.queue[:n]...)
+		cn.batch.calls = append(cn.batch.calls, p.queue[:n]...)
 		clear(p.queue[:n])
 		p.queue = p.queue[n:]
 		p.startSenderLocked()
 		p.mu.Unlock()
-		if w = p.receive(w, p.send(w)); n > maxRun/10 {
+		err := p.send(cn)
+		if err == nil {
+			err = cn.batch.read(cn)
+		}
+		if cn = p.complete(cn, err); n > maxRun/10 {
 			runtime.Gosched() // so that the callers just answered can make the next batch
 		}
 		p.mu.Lock()
-		p.putLocked(w)
+		p.putLocked(cn)
 	}
 	p.batches--
 	p.queue = nil
@@ -94,80 +102,195 @@ func (p *pool) drain() {
 
 // sendInline does the exchange on the caller's goroutine, if the pool is idle.
 func (p *pool) sendInline(ctx context.Context, call *Call) bool {
-	var w *wire
+	var cn *connection
 	p.mu.Lock()
 	if p.class <= Confirmed && p.batches == 0 {
-		if w = p.takeLocked(); w != nil {
+		if cn = p.takeReadyLocked(); cn != nil {
 			p.batches++
 		}
 	}
 	p.mu.Unlock()
-	if w == nil {
+	if cn == nil {
 		return false
 	}
-	w.batch.calls = append(w.batch.calls, call)
-	err := p.send(w)
-	if err != nil || ctx.Done() == nil || w.await(w.used.Add(inlineLimit)) {
-		p.finish(w, err)
+	cn.batch.calls = append(cn.batch.calls, call)
+	done, err := true, p.send(cn)
+	if err == nil && ctx.Done() == nil {
+		err = cn.batch.read(cn)
+	} else if err == nil {
+		done, err = cn.readBriefly(inlineLimit, p.node.client.config.Timeout)
+	}
+	if done {
+		p.finishInline(cn, err)
 	} else {
-		go p.finish(w, nil) // so that the caller can watch its context
+		go func() { p.finishInline(cn, cn.batch.read(cn)) }() // so that the caller can watch its context
 	}
 	return true
 }
 
-// finish ends a batch that sendInline began.
-func (p *pool) finish(w *wire, err error) {
-	w = p.receive(w, err)
+func (p *pool) finishInline(cn *connection, err error) {
+	cn = p.complete(cn, err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.putLocked(w)
+	p.putLocked(cn)
 	p.batches--
 	p.startSenderLocked()
 }
 
-// takeLocked returns the connection that was used last, or nil.
-func (p *pool) takeLocked() *wire {
-	for len(p.idle) > 0 {
-		w := p.idle[len(p.idle)-1]
-		p.idle = p.idle[:len(p.idle)-1]
-		if w.era == p.node.era.Load() && (p.class != Fresh || time.Since(w.used) < fresh) {
-			return w
+// readiness is what a pool needs before it can send.
+type readiness uint8
+
+const (
+	sendable   readiness = iota
+	notPrimary           // its calls must be routed again
+	needsView            // a refresh
+	needsProbe           // news of its primary, which a new connection brings
+)
+
+func (p *pool) readiness(v *view, primary *topology.Primary, now time.Time) readiness {
+	switch {
+	case primary == nil:
+		return notPrimary
+	case v.isStale(v.refreshed, now):
+		return needsView
+	case v.isStale(primary.Seen, now):
+		return needsProbe
+	case primary.History < topology.Cleared && p.class <= Confirmed && p.node.silentSince.Load() == nil:
+		return needsView // it is waiting for a witness
+	}
+	return sendable
+}
+
+// takeReadyLocked returns a connection on which a batch may be sent now, or
+// nil. The batch is bound to the view that says so.
+func (p *pool) takeReadyLocked() *connection {
+	v, now := p.node.client.view.Load(), time.Now()
+	primary := v.primaryOf(p.node)
+	if p.readiness(v, primary, now) != sendable {
+		return nil
+	}
+	if now.Sub(v.refreshed) > v.interval*3/2 {
+		p.node.client.requestRefresh() // ahead of need, for callers that are seldom caught in use
+	}
+	for cn := p.takeLocked(); cn != nil; cn = p.takeLocked() {
+		switch {
+		case cn.generation != primary.Generation:
+		case p.class != Fresh || now.Sub(cn.used) < fresh:
+			cn.used, cn.batch.view, cn.batch.primary = now, v, primary
+			return cn
+		case len(p.idle) == 0: // it is kept as a spare, in case no dial succeeds
+			p.putLocked(cn)
+			return nil
 		}
-		w.close()
+		cn.close()
 	}
 	return nil
 }
 
-func (p *pool) putLocked(w *wire) {
-	if w != nil {
-		p.idle = append(p.idle, w)
+// prepare removes one reason why takeReadyLocked gave nothing. If that is the
+// lack of a connection, it returns one.
+func (p *pool) prepare() (*connection, error) {
+	c := p.node.client
+	giveUp := time.After(c.config.Timeout + answerWait)
+	for waited := false; ; waited = true {
+		v := c.view.Load()
+		switch state := p.readiness(v, v.primaryOf(p.node), time.Now()); {
+		case c.ctx.Err() != nil:
+			return nil, ErrClosed
+		case state == notPrimary:
+			for _, call := range p.takeQueue() {
+				if call.key == "" && v.Mode == Cluster { // it was for this node alone
+					call.end(resp.Value{}, p.node.failed(errStranger))
+				} else {
+					c.Send(call, nil)
+				}
+			}
+			return nil, nil
+		case state == sendable && waited:
+			return nil, nil
+		case state != needsView && p.class == Tracked: // which others need more
+			return p.node.dialPrimary()
+		case state != needsView:
+			return p.node.connect()
+		case !waited:
+			c.requestRefresh()
+		}
+		select {
+		case <-v.replaced:
+		case <-c.ctx.Done():
+		case <-giveUp:
+			return nil, errors.New("the deployment's layout could not be refreshed in time")
+		}
 	}
+}
+
+// take returns the connection that was used last, or nil.
+func (p *pool) take() *connection {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.takeLocked()
+}
+
+func (p *pool) takeLocked() *connection {
+	for len(p.idle) > 0 {
+		cn := p.idle[len(p.idle)-1]
+		p.idle = p.idle[:len(p.idle)-1]
+		if cn.breaks == p.node.breaks.Load() {
+			return cn
+		}
+		cn.close()
+	}
+	return nil
+}
+
+func (p *pool) putLocked(cn *connection) {
+	if cn != nil {
+		p.idle = append(p.idle, cn)
+	}
+}
+
+// offer gives the pool a connection that a refresh has used. One that was
+// dialled for it takes the place of the oldest, so that they do not pile up.
+func (p *pool) offer(cn *connection, dialled bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if dialled && len(p.idle) > 0 {
+		p.idle[0].close()
+		p.idle = p.idle[1:]
+	}
+	p.putLocked(cn)
+}
+
+func (p *pool) takeQueue() []*Call {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	queued := p.queue
+	p.queue = nil
+	return queued
 }
 
 // abort fails calls, and all that are queued behind them: those would wait a
 // timeout for each batch ahead, only to meet the same fate.
-func (p *pool) abort(calls []*Call, err error) {
-	p.mu.Lock()
-	queued := p.queue
-	p.queue = nil
-	p.mu.Unlock()
-	now := time.Now()
-	p.node.silentSince.CompareAndSwap(nil, &now)
-	p.node.client.resurvey()
-	failAll(slices.Concat(calls, queued), p.node.noAnswer(err))
+func (p *pool) abort(calls []*Call, cause error) {
+	err := p.node.failed(cause)
+	p.node.client.requestRefresh()
+	failAll(slices.Concat(calls, p.takeQueue()), err)
 }
 
-// keepAlive tests the connection that was used last, if it has been idle for
-// long, and closes the others that have.
-func (p *pool) keepAlive() {
+// keepAlive closes the connections that have been idle for long, but tests one
+// if it may be needed again.
+func (p *pool) keepAlive(needed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.idle) > 1 && time.Since(p.idle[0].used) >= idlePing {
+	for len(p.idle) > 0 && time.Since(p.idle[0].used) >= idlePing {
+		if len(p.idle) == 1 && (needed && p.class != Fresh || p.class == Plain) {
+			if p.class != Plain { // which refreshes keep busy
+				p.queue = append(p.queue, p.node.client.NewCommand(Plain, "", "PING"))
+				p.startSenderLocked()
+			}
+			return
+		}
 		p.idle[0].close()
 		p.idle = p.idle[1:]
-	}
-	if len(p.idle) == 1 && time.Since(p.idle[0].used) >= idlePing && p.class != Fresh {
-		p.queue = append(p.queue, p.node.client.NewCommand(p.class, "", "PING"))
-		p.startSenderLocked()
 	}
 }

@@ -16,17 +16,14 @@ func TestIdleConnectionIsPinged(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	n := c.view.Load().primaries[0].node
-	w, err := n.dial()
+	n := c.view.Load().nodes[0]
+	cn, err := n.dial()
 	if err != nil {
 		t.Fatal(err)
 	}
-	w.used = time.Now().Add(-idlePing)
-	l := &n.pools[Priority]
-	l.mu.Lock()
-	l.putLocked(w)
-	l.mu.Unlock()
+	cn.used = time.Now().Add(-idlePing)
+	n.pools[Priority].offer(cn, false)
 
-	c.resurvey()
+	c.requestRefresh()
 	redistest.Eventually(t, "a PING", pings.Fired)
 }

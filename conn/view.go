@@ -4,126 +4,153 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/conn/internal/topology"
 )
 
-// Mode is the kind of a deployment.
-type Mode string
-
-// The modes. A lazy client's is empty until its server has answered.
-const (
-	Single   Mode = "single"
-	Sentinel Mode = "sentinel"
-	Cluster  Mode = "cluster"
-)
-
-// Primary is a server that takes writes.
-type Primary struct {
-	Addr     string
-	ID       string // the same by whatever address the server is reached
-	Replicas int    // how many must confirm a write
-	Evicts   bool   // it drops keys when its memory is full
-}
-
-// view is one snapshot of the deployment. It never changes, so a call takes
-// its node and that node's replica count from the same moment.
+// view is one snapshot of the deployment, with a node for each primary. It
+// never changes, so a batch takes all that it knows from the same moment.
 type view struct {
-	mode      Mode
-	primaries []*primary
-	slots     []*primary // in a cluster, each slot's owner
-	voters    []string   // whom to ask for the next view
-	err       error      // why there are no primaries yet
+	*topology.View
+	nodes     []*node       // in the order of Primaries
+	refreshed time.Time     // when the last finished refresh began
+	interval  time.Duration // between refreshes, while the client is in use
+	err       error         // why there are no primaries yet
+	replaced  chan struct{} // closed once there is a newer view
 }
 
-type primary struct {
-	claim
-	node *node
-}
-
-// Mode returns the kind of the deployment.
-func (c *Client) Mode() Mode { return c.view.Load().mode }
-
-// Primaries returns the primaries as last seen, by address.
-func (c *Client) Primaries() []Primary {
-	var all []Primary
-	for _, p := range c.view.Load().primaries {
-		all = append(all, p.describe())
+// apply takes reports into the view, and moves what depended on the old one.
+func (c *Client) apply(reports ...topology.Report) *view {
+	old, v := c.publish(func(v *view) {
+		v.View = topology.Next(v.View, time.Now(), reports...)
+		v.nodes = nil
+		for _, p := range v.Primaries {
+			v.nodes = append(v.nodes, c.nodeLocked(endpoint{addr: p.Addr}))
+		}
+	})
+	for i := range v.Primaries {
+		c.warnOf(old, v, &v.Primaries[i])
 	}
-	slices.SortFunc(all, func(a, b Primary) int { return cmp.Compare(a.Addr, b.Addr) })
+	if len(old.Primaries) > 0 && !v.RoutesLike(old.View) {
+		c.config.Disrupted(func(key string) bool {
+			return v.generationOf(key) != old.generationOf(key) || v.nodeOf(key) != old.nodeOf(key)
+		})
+		c.config.Changed("")
+	}
+	return v
+}
+
+// publish makes a changed copy of the view the current one.
+func (c *Client) publish(change func(*view)) (old, v *view) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old = c.view.Load()
+	next := *old
+	next.replaced = make(chan struct{})
+	change(&next)
+	next.interval = refreshInterval(next.View)
+	c.view.Store(&next)
+	close(old.replaced)
+	if !next.RoutesLike(old.View) {
+		c.resubscribeLocked(&next)
+	}
+	return old, &next
+}
+
+// refreshInterval lets each node of a large cluster be asked less often, unless
+// a primary needs their word.
+func refreshInterval(v *topology.View) time.Duration {
+	if v.Mode != Cluster || slices.ContainsFunc(v.Primaries, func(p topology.Primary) bool { return p.NeedsVouch }) {
+		return refreshPeriod
+	}
+	return max(refreshPeriod, time.Duration(len(v.Primaries))*refreshPeriod/3)
+}
+
+// warnOf tells the user what is new and unsafe about p.
+func (c *Client) warnOf(old, v *view, p *topology.Primary) {
+	if strings.HasPrefix(p.Server.Policy, "allkeys") {
+		c.warnOnce("the server can evict locks when its memory is full; set maxmemory-policy to noeviction",
+			fmt.Errorf("maxmemory-policy is %s", p.Server.Policy))
+	}
+	told := slices.ContainsFunc(old.Primaries, func(q topology.Primary) bool { return q.Loss.At.Sub(p.Loss.At).Abs() < time.Millisecond })
+	if !p.Loss.At.IsZero() && !told {
+		c.config.Warn("quarantine: no lock is granted at "+p.Addr+" for the length of its lease, so that earlier holders have stopped",
+			&QuarantineError{Reason: p.Loss.Reason, Until: p.Loss.At.Add(v.Quarantine)})
+	}
+}
+
+// isStale reports whether what was learnt at t is too old to send calls by.
+// While the client is in use, nothing is, unless a server is away.
+func (v *view) isStale(t, now time.Time) bool { return now.Sub(t) > v.interval*5/2 }
+
+// endpoints returns all that a refresh asks.
+func (v *view) endpoints() (all []endpoint) {
+	for _, addr := range v.Members() {
+		all = append(all, endpoint{addr, v.Mode == Sentinel})
+	}
+	for _, n := range v.nodes {
+		all = append(all, n.endpoint)
+	}
+	for _, addr := range v.Lagging() {
+		all = append(all, endpoint{addr: addr})
+	}
 	return all
 }
 
-// Owner returns the primary that has key. If that is unknown, it returns the
-// URL's first address.
-func (c *Client) Owner(key string) Primary {
-	p, err := c.view.Load().owner(key)
-	if err != nil {
-		return Primary{Addr: c.target.Addrs[0], ID: c.target.Addrs[0]}
+// owner returns the index of key's primary.
+func (v *view) owner(key string) (int, error) {
+	switch i := v.Owner(key); {
+	case i >= 0:
+		return i, nil
+	case len(v.Primaries) > 0:
+		return 0, fmt.Errorf("%w: no node serves slot %d", ErrNoAnswer, Slot(key))
 	}
-	return p.describe()
-}
-
-func (p *primary) describe() Primary {
-	return Primary{Addr: p.addr, ID: cmp.Or(p.id, p.addr), Replicas: p.mustConfirm()}
-}
-
-func (p *primary) mustConfirm() int {
-	switch c := p.node.client; {
-	case c.config.Replicas != 0:
-		return max(0, c.config.Replicas)
-	case c.noWait.Load():
-		return 0
-	}
-	return p.replicas
-}
-
-// pool returns the pool to p for calls, and marks those that must be confirmed.
-func (p *primary) pool(calls []*Call) *pool {
-	kind, replicas := calls[0].class, p.mustConfirm()
-	for _, call := range calls {
-		if call.replicas = 0; call.class != Plain && call.class != Tracked {
-			call.replicas = replicas
-		}
-	}
-	if kind == Confirmed && replicas == 0 {
-		kind = Plain
-	}
-	return &p.node.pools[kind]
-}
-
-func (v *view) owner(key string) (*primary, error) {
-	switch {
-	case len(v.primaries) == 0:
-		return nil, fmt.Errorf("%w: %w", ErrNoAnswer, v.err)
-	case v.slots == nil:
-		return v.primaries[0], nil
-	}
-	if p := v.slots[Slot(key)]; p != nil {
-		return p, nil
-	}
-	return nil, fmt.Errorf("%w: no node serves slot %d", ErrNoAnswer, Slot(key))
+	return 0, cmp.Or(v.err, ErrNoAnswer)
 }
 
 func (v *view) nodeOf(key string) *node {
-	if p, err := v.owner(key); err == nil {
-		return p.node
+	if i := v.Owner(key); i >= 0 {
+		return v.nodes[i]
 	}
 	return nil
 }
 
-func (v *view) primaryAt(addr string) *primary {
-	for _, p := range v.primaries {
-		if p.addr == addr {
-			return p
+func (v *view) generationOf(key string) int {
+	if i := v.Owner(key); i >= 0 {
+		return v.Primaries[i].Generation
+	}
+	return 0
+}
+
+// primaryOf returns the primary at n, or nil.
+func (v *view) primaryOf(n *node) *topology.Primary {
+	if i := slices.Index(v.nodes, n); i >= 0 {
+		return &v.Primaries[i]
+	}
+	return nil
+}
+
+// indexAt returns the index of the primary at addr, or -1.
+func (v *view) indexAt(addr string) int {
+	return slices.IndexFunc(v.nodes, func(n *node) bool { return n.addr == addr })
+}
+
+// anyPrimary reports whether test holds for a primary that has keys.
+func (v *view) anyPrimary(test func(*topology.Primary, *node) bool) bool {
+	for i, n := range v.nodes {
+		if p := &v.Primaries[i]; v.Serves(p) && test(p, n) {
+			return true
 		}
 	}
-	return nil
+	return false
 }
 
-// routesLike reports whether both views send every key to the same node.
-func (v *view) routesLike(other *view) bool {
-	same := func(a, b *primary) bool { return a == b || a != nil && b != nil && a.node == b.node }
-	if v.slots == nil {
-		return slices.EqualFunc(v.primaries, other.primaries, same)
+// pool returns the pool for a class of calls to the ith primary.
+func (v *view) pool(i int, class Class) *pool {
+	if class == Confirmed && v.Primaries[i].Confirm == 0 {
+		class = Plain
 	}
-	return slices.EqualFunc(v.slots, other.slots, same)
+	return &v.nodes[i].pools[class]
 }

@@ -128,6 +128,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 		TLS:                 config.TLS,
 		Lazy:                config.Lazy,
 		Warn:                func(msg string, err error) { c.dog.Warn("holdfast: "+msg, "err", err) },
+		InUse:               c.inUse,
 		Disrupted:           c.disrupted,
 		Changed:             c.keyChanged,
 	}.Dial(ctx, url)
@@ -158,6 +159,9 @@ func (c *Client) Ping(ctx context.Context) error {
 }
 
 func (c *Client) dialled() bool { return c != nil && c.conn != nil }
+
+// inUse reports whether the client holds, awaits or watches anything.
+func (c *Client) inUse() bool { return c.attempts.Load()+c.holds.Load() > 0 || !c.awaited.empty() }
 
 // disrupted renews at once the leases whose connections broke or moved.
 func (c *Client) disrupted(affected func(key string) bool) {

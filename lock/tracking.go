@@ -54,6 +54,12 @@ func (t *tracker) hasRoomFor(key string) bool {
 	return len(t.observers) < maxTracked && len(t.observers[key]) < maxSharers
 }
 
+func (t *tracker) empty() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.observers) == 0
+}
+
 // notify tells key's observers, or all of them if key is empty.
 func (t *tracker) notify(key string) {
 	t.mu.Lock()

@@ -72,7 +72,7 @@ func TestLeasesSurviveAProxyThatHidesItsSlots(t *testing.T) {
 	p := proxy.Start(t, node.Addr)
 	isReply := func(pk *proxy.Packet) bool { return pk.Reply }
 	p.On(isReply, proxy.Rewrite("$7\r\ncluster\r\n", "$10\r\nstandalone\r\n"))
-	p.On(isReply, proxy.Rewrite("_mode:cluster", "_mode:proxied"))
+	p.On(isReply, proxy.Rewrite("_mode:cluster", "_gone:cluster"))
 	p.On(isReply, proxy.Rewrite("cluster_enabled:1", "cluster_enabled:0"))
 	p.On(proxy.Request("CLUSTER"), proxy.Rewrite("CLUSTER", "UNKNOWN"))
 	refused := p.On(func(pk *proxy.Packet) bool { return strings.Contains(string(pk.Data), "-CROSSSLOT") }, proxy.Pass)

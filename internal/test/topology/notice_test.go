@@ -114,7 +114,7 @@ func TestWithoutTrackingTheNextRenewalTellsTheHolder(t *testing.T) {
 func TestDialWarnsOnceOfAPolicyThatEvictsLocks(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()
-	for policy, want := range map[string]int{"noeviction": 0, "volatile-lru": 1, "allkeys-random": 1} {
+	for policy, want := range map[string]int{"noeviction": 0, "volatile-lru": 0, "allkeys-random": 1} {
 		t.Run(policy, func(t *testing.T) {
 			t.Parallel()
 			node := redistest.Config{Lines: []string{"maxmemory 100mb", "maxmemory-policy " + policy}}

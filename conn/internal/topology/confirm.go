@@ -1,0 +1,212 @@
+package topology
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const (
+	// VouchFor is how long an authority's word makes a weak primary's writes count.
+	VouchFor = 3 * time.Second
+	// lowerAfter is how long a replica must be missing before it need not
+	// confirm. One that was promoted is known as the primary by then.
+	lowerAfter = 3 * time.Second
+	// suspectAfter is how long it must be missing before other clients, which
+	// may have noticed sooner, are taken to have stopped waiting for it.
+	suspectAfter = lowerAfter / 4
+	// peakFor is how long a plain URL's server is weak after it lost a replica.
+	peakFor = 5 * time.Minute
+	// redialAfter is how often a plain URL is checked in any case.
+	redialAfter = 30 * time.Second
+)
+
+// Confirmation says whether replicas confirm a primary's writes.
+type Confirmation uint8
+
+// The states.
+const (
+	Required Confirmation = iota // by as many as Confirm says, which may be none
+	Denied                       // the server refused the last WAIT; the next write asks again
+	Off                          // by the settings
+)
+
+func (c Confirmation) String() string { return [...]string{"required", "denied", "off"}[c] }
+
+// countState is how the number of confirming replicas has moved.
+type countState struct {
+	settled  int       // how many can confirm; it rises at once and falls slowly
+	lowSince time.Time // since when fewer could
+	peak     int       // on a plain URL, the most that there have lately been
+	peakAt   time.Time
+	weakAt   time.Time // when the primary was last weak, for this client or another
+}
+
+// Wait says that a primary has refused WAIT, or taken it again.
+type Wait struct {
+	Generation int
+	Denied     bool
+}
+
+func (r Wait) apply(v *View, _ time.Time) {
+	if p := v.generation(r.Generation); p != nil {
+		if p.Confirmation = Required; r.Denied {
+			p.Confirmation = Denied
+		}
+	}
+}
+
+func (v *View) generation(g int) *Primary {
+	if i := slices.IndexFunc(v.Primaries, func(p Primary) bool { return p.Generation == g }); i >= 0 {
+		return &v.Primaries[i]
+	}
+	return nil
+}
+
+// Counts reports whether a write that was sent to p at that time counts, once
+// as many replicas have it as p asks for.
+func (p *Primary) Counts(sent time.Time) bool { return !p.NeedsVouch || sent.Sub(p.Vouched) < VouchFor }
+
+// NeedsDial reports whether the next probe of addr should use a new connection.
+// On a plain URL the authority is the name, which speaks only through a dial.
+// One name for all sentinels gives a quorum the same way, one dial at a time.
+func (v *View) NeedsDial(addr string, now time.Time) bool {
+	if len(v.Primaries) == 0 || !slices.Contains(v.Seeds, addr) {
+		return false
+	}
+	p := &v.Primaries[0]
+	if v.Mode != Single {
+		return v.Mode == Sentinel && p.Healthy && p.Weak && now.Sub(p.Vouched) > VouchFor/3
+	}
+	return p.NeedsVouch || !p.count.lowSince.IsZero() || now.Sub(p.Vouched) > redialAfter
+}
+
+// count decides how many replicas must confirm p's writes, and whether that
+// covers every server that could replace p.
+func (v *View) count(p *Primary, now time.Time) {
+	failingOver := v.gather(p, now)
+	able, all := v.census(p, now)
+
+	c := &p.count
+	switch {
+	case able >= c.settled:
+		c.settled, c.lowSince = able, time.Time{}
+	case c.lowSince.IsZero():
+		c.lowSince = now
+	case p.Vouched.Sub(c.lowSince) >= lowerAfter:
+		c.settled, c.lowSince = able, time.Time{}
+	}
+	missing := true // a replica that could be promoted may be out of p's sight
+	if v.Mode == Single {
+		if c.settled >= c.peak || now.Sub(c.peakAt) > peakFor {
+			c.peak, c.peakAt = c.settled, now
+		}
+		all = max(all, c.peak)
+		if p.Server.HadFollowers {
+			all = max(all, 1)
+		}
+		missing = c.settled < all
+	}
+
+	confirm := c.settled
+	switch {
+	case v.Replicas < 0:
+		p.Confirmation, confirm = Off, 0
+	case v.Replicas > 0:
+		confirm = v.Replicas
+	}
+	p.Confirm = confirm
+	if p.Confirmation == Denied {
+		confirm = 0
+	}
+	p.Weak = confirm < all
+	if p.Weak && !p.Vouched.IsZero() || !c.lowSince.IsZero() && p.Vouched.Sub(c.lowSince) >= suspectAfter {
+		c.weakAt = now
+	}
+	if v.Replicas == 0 && p.Confirmation == Required && (failingOver || p.Vouched.IsZero()) {
+		// The replica that is missing may be the next primary.
+		p.Confirm, p.Weak = max(confirm, all), false
+	}
+	p.NeedsVouch = p.Weak && missing
+}
+
+// gather sets p.Vouched, and p.Replicas to all that any member lists, each in
+// the best state that one has lately given it.
+func (v *View) gather(p *Primary, now time.Time) (failingOver bool) {
+	if v.Mode == Single {
+		p.Vouched = p.identity.dialled
+		return false
+	}
+	var votes []time.Time
+	p.Replicas = nil
+	for _, o := range v.opinions {
+		i := slices.IndexFunc(o.Shards, func(s Shard) bool { return v.isAbout(&s, &p.Shard) })
+		if i < 0 {
+			continue
+		}
+		s, recent := &o.Shards[i], v.opinions[0].at.Sub(o.at) < VouchFor
+		if o.Votes && s.Healthy {
+			votes = append(votes, o.at)
+		}
+		failingOver = failingOver || s.FailingOver && recent
+		for _, r := range s.Replicas {
+			if !recent {
+				r.State = Down
+			}
+			if j := slices.IndexFunc(p.Replicas, func(known Replica) bool { return known.Peer == r.Peer }); j < 0 {
+				p.Replicas = append(p.Replicas, r)
+			} else if r.State > p.Replicas[j].State {
+				p.Replicas[j] = r
+			}
+		}
+	}
+	p.Vouched = later(p.Vouched, earlier(v.quorumAt(votes), now))
+	return failingOver
+}
+
+// census returns how many servers can confirm p's writes, and how many must for
+// all that can be promoted to have them. WAIT counts any follower, so that is
+// the listed replicas plus the followers that nobody lists.
+func (v *View) census(p *Primary, now time.Time) (able, all int) {
+	// By identity, since one server may be listed at two addresses.
+	listed, following := map[string]bool{}, map[string]bool{}
+	for _, r := range p.Replicas {
+		id := cmp.Or(r.ID, r.Peer)
+		if listed[id] = true; r.State == Following {
+			following[id] = true
+		}
+	}
+	unlisted := 0
+	for _, f := range p.Server.Followers {
+		i := slices.IndexFunc(p.Replicas, func(r Replica) bool { return r.Peer == f.Addr })
+		if i < 0 && f.Addr != "" {
+			unlisted++
+		}
+		if f.Live && (i < 0 || p.Replicas[i].State != Down) {
+			able++
+		}
+	}
+	all = max(len(listed)+unlisted, len(p.Server.Followers))
+
+	switch current := p.Server.Counted && now.Sub(p.Seen) < VouchFor; {
+	case v.Mode == Single, v.Mode == Cluster && current:
+		return able, all // the cluster's links say nothing of replication's
+	case current:
+		return max(able, len(following)), all
+	}
+	return len(following) + unlisted, all
+}
+
+// Lagging returns the addresses of replicas that could be promoted without the
+// writes that now count.
+func (v *View) Lagging() (addrs []string) {
+	for _, p := range v.Primaries {
+		for _, r := range p.Replicas {
+			live := slices.Contains(p.Server.Followers, Follower{Addr: r.Peer, Live: true})
+			if v.Quarantine > 0 && p.Weak && p.Identified() && r.State != Down && !live {
+				addrs = append(addrs, r.Addr)
+			}
+		}
+	}
+	return addrs
+}

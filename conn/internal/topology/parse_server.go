@@ -1,0 +1,131 @@
+package topology
+
+import (
+	"cmp"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/resp"
+)
+
+// A server stops counting once it has been cut off, or merely silent, for so
+// long. A failover cuts connections too, but more briefly.
+const (
+	cutOffLimit  = 2 * time.Second
+	silenceLimit = 10 * time.Second
+)
+
+// Server is what a server says of itself. What it does not say is zero.
+type Server struct {
+	ID       string // new at each start
+	Kind     string // "standalone", "cluster" or "sentinel"
+	Replica  bool
+	Boot     time.Time // by the client's clock; it started within the second after
+	ClientID int64     // of the connection, where INFO is denied
+
+	ReplID, PrevReplID string // the history that it has, and the one that this branched from
+	Offset, PrevOffset int64  // how far each goes
+	HasFollowed        bool   // it may have been a replica since it started
+	HadFollowers       bool   // it has lately had a replica, or been one
+
+	Counted   bool // Followers is known
+	Followers []Follower
+	Policy    string // by which it evicts keys; empty if it does not
+}
+
+// Follower is anything that replicates from a server, and so answers WAIT.
+type Follower struct {
+	Addr string // empty if unknown
+	Live bool   // it has the data and is in touch
+}
+
+// ParseInfo reads a reply to INFO that arrived at now.
+func ParseInfo(text string, now time.Time) Server {
+	info := map[string]string{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		info[name] = value
+	}
+	s := Server{
+		ID:           info["run_id"],
+		Kind:         cmp.Or(info["redis_mode"], info["server_mode"]),
+		Replica:      info["role"] == "slave" || info["role"] == "replica",
+		ReplID:       info["master_replid"],
+		Offset:       number(info["master_repl_offset"]),
+		HasFollowed:  info["total_net_repl_input_bytes"] != "0", // before Redis 7, a restart names no predecessor
+		HadFollowers: info["repl_backlog_active"] == "1",
+		Counted:      info["role"] != "",
+	}
+	if id := info["master_replid2"]; strings.Trim(id, "0") != "" {
+		s.PrevReplID, s.PrevOffset = id, number(info["second_repl_offset"])-1
+	}
+	if uptime, ok := info["uptime_in_seconds"]; ok {
+		// Uptime steps with the seconds of the server's clock.
+		fraction := time.Duration(number(info["server_time_usec"])%1e6) * time.Microsecond
+		s.Boot = now.Add(-time.Duration(number(uptime))*time.Second - fraction)
+	}
+	if policy := info["maxmemory_policy"]; policy != "noeviction" && info["maxmemory"] != "0" {
+		s.Policy = policy
+	}
+	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
+		s.Followers = append(s.Followers, parseFollower(info["slave"+strconv.Itoa(i)], s.Offset))
+	}
+	return s
+}
+
+// parseFollower reads "ip=…,port=…,state=online,offset=…,lag=0". Kvrocks gives
+// no state, lists only those that are in sync, and does not mean seconds by lag.
+func parseFollower(text string, offset int64) Follower {
+	f := map[string]string{}
+	for pair := range strings.SplitSeq(text, ",") {
+		name, value, _ := strings.Cut(pair, "=")
+		f[name] = value
+	}
+	inTouch := number(f["lag"]) < int64(silenceLimit/time.Second)
+	return Follower{
+		Addr: net.JoinHostPort(f["ip"], f["port"]),
+		Live: f["state"] == "" || f["state"] == "online" && inTouch && hasLoaded(number(f["offset"]), offset),
+	}
+}
+
+// hasLoaded reports whether a follower has its copy. One that is loading it is
+// "online" too, but has confirmed nothing.
+func hasLoaded(confirmed, offset int64) bool { return confirmed != 0 || offset == 0 }
+
+// ReadHello adds what a reply to HELLO says.
+func (s *Server) ReadHello(hello resp.Value) {
+	s.Kind, s.ClientID = hello.Field("mode").Str, hello.Field("id").Int
+	s.Replica = s.Replica || hello.Field("role").Str == "replica"
+}
+
+// ReadRole adds what a reply to ROLE says.
+func (s *Server) ReadRole(role resp.Value) {
+	s.Counted, s.Replica = role.Kind == resp.Array, s.Replica || role.At(0).Str == "slave"
+	for _, f := range role.At(2).Elems { // host, port, offset
+		s.Followers = append(s.Followers, Follower{
+			Addr: net.JoinHostPort(f.At(0).Str, f.At(1).Str),
+			Live: hasLoaded(number(f.At(2).Str), role.At(1).Int),
+		})
+	}
+}
+
+// ReadWait adds the followers that a reply to WAIT has counted.
+func (s *Server) ReadWait(acks resp.Value) {
+	s.Counted = acks.Kind == resp.Integer
+	for range min(acks.Int, 1000) {
+		s.Followers = append(s.Followers, Follower{Live: true})
+	}
+}
+
+// gone reports whether a server has been out of touch for too long to count.
+func gone(silenceMillis int64, cutOff bool) bool {
+	return silenceMillis >= silenceLimit.Milliseconds() || cutOff && silenceMillis >= cutOffLimit.Milliseconds()
+}
+
+// number reads a decimal number from a server, and takes anything else for 0.
+func number(s string) int64 {
+	n, _ := strconv.ParseInt(s, 10, 64)
+	return n
+}

@@ -1,0 +1,203 @@
+package topology
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	// WitnessWait is how long the first client of a young server waits for one
+	// that saw it restart. Uptime alone cannot tell a restart from a first boot.
+	WitnessWait = 400 * time.Millisecond
+	// maxLookback bounds the seconds that one lookup asks about.
+	maxLookback = 1000
+)
+
+const (
+	reasonRestart  = "Redis restarted"
+	reasonStranger = "another server became the primary, and it may lack the last writes"
+	reasonWeak     = "a primary was replaced while a replica did not confirm its writes"
+	reasonNotice   = "another client saw a failover that may have lost writes"
+)
+
+// Loss is the latest event in which a primary may have lost writes. It is zero
+// once every quarantine for it is over.
+type Loss struct {
+	At      time.Time     // by when it had happened
+	Extra   time.Duration // for how much longer the old primary's writes could count
+	Reason  string
+	Hearsay bool // from a notice, which is not passed on, or it might never lapse
+}
+
+// lose keeps whichever loss has the later quarantine.
+func (p *Primary) lose(l Loss) {
+	if l.At.Add(l.Extra).After(p.Loss.At.Add(p.Loss.Extra)) {
+		p.Loss = l
+	}
+}
+
+// Guarded reports whether [View.Pause] can hold back any lease on p.
+func (p *Primary) Guarded() bool { return !p.Loss.At.IsZero() || p.Disowned || p.History < Cleared }
+
+// Pause returns why p may not grant a lease of that length now, and until when.
+// By the end of a quarantine, a lease like it from before the loss has run out.
+// The reason is empty if p may.
+func (v *View) Pause(p *Primary, lease time.Duration, now time.Time) (reason string, until time.Time) {
+	switch until = p.Loss.At.Add(min(min(lease, v.Quarantine)+p.Loss.Extra, v.Quarantine)); {
+	case now.Before(until):
+		return p.Loss.Reason, until
+	case p.Disowned:
+		return "the sentinels know the primary by another run ID", now.Add(time.Second)
+	case p.History < Cleared:
+		return "it is not yet known whether Redis has lost writes", now.Add(WitnessWait)
+	}
+	return "", time.Time{}
+}
+
+func (v *View) endQuarantine(p *Primary, now time.Time) {
+	if !now.Before(p.Loss.At.Add(v.Quarantine)) {
+		p.Loss = Loss{}
+	}
+	if v.Quarantine <= 0 || !p.Seen.IsZero() && (p.Server.Boot.IsZero() || !p.Identified()) {
+		p.History = Known // there can be no notices
+	}
+}
+
+// succession returns what may be lost now that s, at addr, has replaced old.
+// That is nothing only if s was a replica that had to confirm old's writes.
+func succession(old *Primary, addr string, s *Server, now time.Time) Loss {
+	unknown := s.ReplID == "" || old.Server.ReplID == ""
+	// A server that restarts from a snapshot names its predecessor too.
+	followed := s.PrevReplID == old.Server.ReplID && s.HasFollowed && !s.Boot.After(old.Seen)
+	switch {
+	case addr == old.Addr && unknown:
+		return Loss{At: now, Reason: reasonRestart}
+	case addr == old.Addr && !followed && s.ID != old.Server.ID && s.Boot.Add(time.Second).After(old.Seen):
+		return restart(s, now)
+	case !old.count.weakAt.IsZero() && old.Seen.Sub(old.count.weakAt) < VouchFor:
+		return Loss{At: now, Extra: VouchFor, Reason: reasonWeak}
+	case old.Confirm > 0 && (followed || unknown):
+		return Loss{}
+	}
+	return Loss{At: now, Extra: VouchFor, Reason: reasonStranger}
+}
+
+func restart(s *Server, now time.Time) Loss {
+	return Loss{At: earlier(now, s.Boot.Add(time.Second)), Reason: reasonRestart}
+}
+
+// History is how much a client knows of what came before a primary.
+type History uint8
+
+// The states. Nothing is granted before Cleared.
+const (
+	Unknown   History = iota // it must look for notices, and wait for one if the server is young
+	Inherited                // it saw the predecessor, so one look is enough
+	Cleared                  // it has looked, and is to tell others that they need not wait
+	Known
+)
+
+// Notice is a message for later clients. It is kept in a server's script cache,
+// which takes no key and no right to one, and which a restart empties.
+type Notice struct {
+	kind   noticeKind
+	Script string
+	second int64
+}
+
+type noticeKind uint8
+
+const (
+	lost    noticeKind = iota // writes from before this second of uptime may be lost
+	lagged                    // as a replica at this offset, it missed writes that counted
+	cleared                   // a client has looked, and left a notice of any loss
+)
+
+func notice(kind noticeKind, id string, n int64) Notice {
+	what := [...]string{"lost", "lagged", "cleared"}[kind]
+	return Notice{kind, fmt.Sprintf("return 0 -- holdfast: %s %s %d", what, id, n), n}
+}
+
+// LagNotice returns the notice to leave with a replica that is [View.Lagging].
+// Its text is of the replica's offset, so it lapses when the replica catches up.
+func LagNotice(s *Server) Notice { return notice(lagged, s.ReplID, s.Offset) }
+
+func clearedNotice(s *Server) Notice { return notice(cleared, s.ID, s.PrevOffset) }
+
+// Sought returns the notices to look for on p.
+func (v *View) Sought(p *Primary, now time.Time) []Notice {
+	if p.History >= Cleared {
+		return nil
+	}
+	s := &p.Server
+	notices := []Notice{clearedNotice(s), notice(lagged, s.PrevReplID, s.PrevOffset)}
+	last := int64((now.Sub(s.Boot)+VouchFor)/time.Second) + 1
+	span := min(int64(v.Quarantine/time.Second), maxLookback) + int64(VouchFor/time.Second) + 3
+	for second := max(0, last-span); second <= last; second++ {
+		notices = append(notices, notice(lost, s.ID, second))
+	}
+	return notices
+}
+
+// Owed returns the notices to leave with p, in order.
+func (v *View) Owed(p *Primary) (notices []Notice) {
+	s := &p.Server
+	if l := p.Loss; !l.At.IsZero() && !l.Hearsay && !s.Boot.IsZero() && p.Identified() {
+		// Second 0 stands for the start of the server, which is within its first.
+		second := int64((l.At.Add(l.Extra).Sub(s.Boot)-bootJitter)/time.Second) + 1
+		if second <= 1 {
+			second = 0
+		}
+		notices = append(notices, notice(lost, s.ID, second))
+	}
+	if p.History == Cleared {
+		notices = append(notices, clearedNotice(s))
+	}
+	return notices
+}
+
+// bootJitter is how much two readings of a server's start may differ.
+const bootJitter = 50 * time.Millisecond
+
+// Lookup is the outcome of looking for the notices that were [View.Sought].
+type Lookup struct {
+	Generation int
+	At         time.Time // before it was sent
+	Found      []Notice
+	Denied     bool
+}
+
+func (r Lookup) apply(v *View, now time.Time) {
+	p := v.generation(r.Generation)
+	if p == nil || p.History >= Cleared {
+		return
+	}
+	p.NoticesDenied = r.Denied
+	has := func(kind noticeKind) bool {
+		return slices.ContainsFunc(r.Found, func(n Notice) bool { return n.kind == kind })
+	}
+	for _, n := range r.Found {
+		loss := restart(&p.Server, now)
+		if end := p.Server.Boot.Add(time.Duration(n.second) * time.Second); n.second > 0 {
+			loss = Loss{At: earlier(now, end), Extra: max(0, end.Sub(now)), Reason: reasonNotice}
+		}
+		if loss.Hearsay = true; n.kind == lost && (p.Loss.At.IsZero() || p.Loss.Hearsay || loss.At.Sub(p.Loss.At) > time.Second) {
+			p.lose(loss)
+		}
+	}
+
+	young := now.Sub(p.Server.Boot) < v.Quarantine+time.Second
+	switch {
+	case has(cleared):
+		p.History = Known
+	case has(lagged):
+		// Nobody knows when it was promoted, so the first to look dates it.
+		p.lose(Loss{At: now, Extra: VouchFor, Reason: reasonWeak})
+		p.History = Cleared
+	case !young || p.History == Inherited || !p.Loss.At.IsZero():
+		p.History = Known
+	case r.At.Sub(p.identity.first) >= WitnessWait:
+		p.History = Cleared
+	}
+}

@@ -1,0 +1,48 @@
+package conn
+
+import (
+	"time"
+
+	"github.com/holdfast/holdfast/conn/internal/topology"
+)
+
+// exchangeNotices looks for what earlier clients have left with p, and leaves
+// what this one has seen. It comes before cn's first call, so a holder that
+// hears of its loss and exits has already told those who dial later.
+func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) error {
+	began := time.Now()
+	if sought := v.Sought(p, began); len(sought) > 0 {
+		exists := command{"SCRIPT", "EXISTS"}
+		for _, notice := range sought {
+			exists = append(exists, NewScript(notice.Script).sha)
+		}
+		replies, err := n.ask(cn, exists)
+		if err != nil {
+			return err
+		}
+		lookup := topology.Lookup{Generation: p.Generation, At: began, Denied: replies[0].Err() != nil}
+		for i, notice := range sought {
+			if replies[0].At(i).Int == 1 {
+				lookup.Found = append(lookup.Found, notice)
+			}
+		}
+		v = n.client.apply(lookup)
+		if p = v.At(n.addr); p == nil || p.Generation != cn.generation {
+			return nil
+		}
+	}
+	return n.leaveNotices(cn, v.Owed(p)...)
+}
+
+// leaveNotices does what it can: a refusal is no error.
+func (n *node) leaveNotices(cn *connection, notices ...topology.Notice) error {
+	if len(notices) == 0 {
+		return nil
+	}
+	var loads []command
+	for _, notice := range notices {
+		loads = append(loads, command{"SCRIPT", "LOAD", notice.Script})
+	}
+	_, err := cn.exchange(time.Now().Add(n.client.config.Timeout), loads...)
+	return err
+}

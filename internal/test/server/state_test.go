@@ -30,7 +30,9 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	checked := s.A.Net.On(proxy.ReplyTo(proxy.Word("check")), proxy.Pass)
 	h := s.A.Take(lock.Fenced(), lock.Lease(time.Hour))
 	s.Await(checked)
-	w := s.B.Wait(lock.Fenced())
+	b := harness.DialWith(s, lock.Config{Quarantine: lease}, s.B.Net.URL())
+	w := harness.Wait(t.Context(), b.Mutex(harness.Name, lock.Fenced()))
+	harness.AwaitWaiter(s, s.Server.Endpoint, harness.Name)
 	s.Must(s.Server.Restart())
 
 	harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Deleted)
@@ -40,7 +42,7 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	}
 	harness.WantErr(s, h.Unlock(), lock.ErrLost)
 	s.Unlock(next)
-	harness.WantWorking(s, s.A.Client, s.B.Client)
+	harness.WantWorking(s, s.A.Client, b)
 }
 
 func TestHoldSurvivesARestartThatKeepsItsKey(t *testing.T) {

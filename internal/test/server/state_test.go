@@ -30,7 +30,7 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	checked := s.A.Net.On(proxy.ReplyTo(proxy.Word("check")), proxy.Pass)
 	h := s.A.Take(lock.Fenced(), lock.Lease(time.Hour))
 	s.Await(checked)
-	b := harness.DialWith(s, lock.Config{Quarantine: lease}, s.B.Net.URL())
+	b := harness.DialWith(s, lock.Config{Quarantine: lease}, s.Server.URL())
 	w := harness.Wait(t.Context(), b.Mutex(harness.Name, lock.Fenced()))
 	harness.AwaitWaiter(s, s.Server.Endpoint, harness.Name)
 	s.Must(s.Server.Restart())

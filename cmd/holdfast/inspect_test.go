@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -23,6 +24,8 @@ type lockJSON struct {
 	Name       string
 	NameBase64 []byte `json:"name_base64"`
 	Locked     bool
+	State      string
+	Waiting    int
 	Kind       string
 	TTL        *int64 `json:"ttl_ms"`
 	Permits    int
@@ -31,9 +34,12 @@ type lockJSON struct {
 }
 
 type holderJSON struct {
-	ID, Host   string
-	PID, Count int
-	Writer     bool
+	ID, Host    string
+	PID, Count  int
+	Writer      bool
+	State, Note string
+	NoteBase64  []byte `json:"note_base64"`
+	Since       time.Time
 }
 
 func decode[T lockJSON | []lockJSON](o outcome) (v T) {
@@ -81,8 +87,8 @@ func TestStatus(t *testing.T) {
 		t.Errorf("got ttl_ms %v, want at most 30000", got.TTL)
 	}
 	want := lockJSON{
-		Name: "job", Locked: true, Kind: "mutex", TTL: got.TTL, Token: token,
-		Holders: []holderJSON{{ID: held.ID(), Host: hostname, PID: os.Getpid(), Count: 2}},
+		Name: "job", Locked: true, State: "held", Kind: "mutex", TTL: got.TTL, Token: token,
+		Holders: []holderJSON{{ID: held.ID(), Host: hostname, PID: os.Getpid(), Count: 2, State: "held"}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("status (-want +got):\n%s", diff)
@@ -100,9 +106,10 @@ func TestJavaHolders(t *testing.T) {
 	redis.Must(t, "HSET", "stuck", javaHolder, "3")
 	h.run("status", "stuck").says(0, "Time left: forever", "- - 3 "+javaHolder)
 	h.run("list", "st*").want(0, ""+
-		"KIND   HOST  PID  COUNT  LEFT     TOKEN  QUEUE  HOLDER                                   NAME\n"+
-		"mutex  -     -    3      forever  -      0      "+javaHolder+"  stuck\n")
+		"KIND   HOST  PID  COUNT  LEFT     TOKEN  QUEUE  HOLDER                                   STATE  AGE  NOTE  NAME\n"+
+		"mutex  -     -    3      forever  -      0      "+javaHolder+"  held   -    -     stuck\n")
 	h.run("run", "-nv", "stuck", "true").says(1, javaHolder)
+	h.run("unlock", "stuck").says(125, "Java", "--force")
 	h.run("unlock", "--force", "stuck").want(0, "broke the mutex lock stuck, held by "+javaHolder+"\n")
 }
 
@@ -122,6 +129,9 @@ func TestOrdinaryKeysAreNotLocks(t *testing.T) {
 	for _, key := range []string{"string", "user", "counter", "cart", "hits", "settings"} {
 		h.run("status", key).says(125, key)
 		h.run("unlock", "--force", key).says(125, key)
+		for _, subcommand := range []string{"unlock", "wait", "watch"} {
+			h.run(subcommand, key).says(125, key)
+		}
 		if !redis.Exists(t, key) {
 			t.Errorf("unlock deleted %s", key)
 		}
@@ -148,13 +158,10 @@ func TestListUnderAnACL(t *testing.T) {
 	h.run("list", "--url", "redis://app:secret@"+redis.Addr).omits("foreign").says(0, "app:job")
 }
 
-func TestUnlock(t *testing.T) {
+func TestForcedUnlock(t *testing.T) {
 	h, redis := setUp(t)
 	client := harness.Dial(t, redis.URL())
 	held := harness.Take(t.Context(), t, client.Mutex("job"))
-	h.run("unlock", "job").says(125, "needs --force")
-	harness.WantBusy(t, client.Mutex("job"))
-
 	h.run("unlock", "job", "--force").says(0, "broke the mutex lock job", fmt.Sprintf("(pid %d)", os.Getpid()))
 	harness.WantErr(t, harness.AwaitEnd(t, held), lock.ErrLost)
 	h.run("unlock", "-f", "job").want(0, "job was not locked\n")
@@ -187,4 +194,120 @@ func TestOddBytesAreEscaped(t *testing.T) {
 	h.run("unlock", "--force", name).omits(raw...).says(0, shown)
 	redis.Must(t, "SET", name, "data")
 	h.run("status", name).omits(raw...).says(125)
+}
+
+func TestOddBytesInANoteAreEscaped(t *testing.T) {
+	h, _ := setUp(t)
+	const (
+		name  = "job\x1b[2J\xff"
+		note  = "é \x1b]0;x\a\n\t\x7f\u009b\u202e\xff"
+		shown = `"é \x1b]0;x\a\n\t\x7f\u009b\u202e\xff"`
+	)
+	raw := []string{"\x1b", "\a", "\t", "\x7f", "\u009b", "\u202e", "\xff"}
+	holder := h.hold("--note", note, name)
+	h.run("status", name).omits(raw...).says(0, shown)
+	h.run("list").omits(raw...).says(0, shown)
+	h.run("run", "-nv", name, "true").omits(raw...).says(1, shown)
+	got := decode[[]lockJSON](h.run("list", "--json").omits(raw...))[0].Holders[0]
+	if got.Note != strings.ToValidUTF8(note, "\uFFFD") || string(got.NoteBase64) != note {
+		t.Errorf("JSON gave back %+v", got)
+	}
+
+	text, lines := h.start("watch", name), h.start("watch", "--json", name)
+	text.await(shown)
+	lines.await("note_base64")
+	h.run("unlock", name).omits(raw...).says(0, "revoked")
+	holder.wait().omits(raw...).says(124)
+	for _, watch := range []*process{text, lines} {
+		watch.signal(os.Interrupt)
+		watch.wait().omits(raw...)
+	}
+}
+
+func TestNoteAndAge(t *testing.T) {
+	h, _ := setUp(t)
+	start := time.Now().Truncate(time.Millisecond)
+	long := strings.Repeat("long", 1024)
+	h.hold("--note", long, "job")
+	got := decode[lockJSON](h.run("status", "--json", "job")).Holders[0]
+	if got.Note != long || got.Since.Before(start) || got.Since.After(time.Now()) {
+		t.Errorf("got %+v, want the note, held since %v", got, start)
+	}
+	h.run("status", "job").says(0, "HOLDER AGE NOTE", "s "+long)
+	h.run("list").says(0, "s "+long[:37]+"... job")
+	h.run("run", "--note", long+"!", "other", "echo", "ran").omits("ran").says(125, "note")
+}
+
+func TestDefaultNoteNeverHasArguments(t *testing.T) {
+	h, _ := setUp(t)
+	const status = "holdfast status --json job"
+	for want, args := range map[string][]string{
+		"holdfast": {"job", binary, "status", "--json", "job"},
+		"env":      {"job", "-c", " env TOKEN=secret " + status},
+		"sh":       {"job", "-c", "TOKEN=secret " + status},
+		"":         {"--note=", "job", "-c", status},
+	} {
+		if got := decode[lockJSON](h.run(append([]string{"run"}, args...)...)).Holders[0].Note; got != want {
+			t.Errorf("run %q: got the note %q, want %q", args, got, want)
+		}
+	}
+}
+
+func TestDefaultNoteNeverFailsARun(t *testing.T) {
+	// A note that was asked for is not dropped in silence.
+	check := func(h host, name, refusal string) {
+		h.t.Helper()
+		for _, flag := range []string{"-n", "-w5", "--lease=30", "--min-hold=1m"} {
+			h.run("run", flag, name, "echo", "ran").want(0, "ran\n")
+		}
+		h.run("status", name).says(0, "State: finished")
+		h.run("unlock", name).says(0)
+		h.run("run", "--note=why", name, "echo", "ran").omits("ran").says(125, refusal)
+		h.run("status", name).says(0, "State: free")
+	}
+	for name, rights := range map[string]string{
+		"its key is denied": "~app:* &* +@all", "SET is denied": "~* &* +@all -set", "TIME is denied": "~* &* +@all -time",
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, redis := setUp(t, "user app on >secret "+rights)
+			check(h.with("HOLDFAST_URL=redis://app:secret@"+redis.Addr), "app:job", "app:job")
+		})
+	}
+	t.Run("its key is in another slot", func(t *testing.T) {
+		slow(t)
+		t.Parallel()
+		h := newHost(t, redistest.ClusterConfig{}.Start(t).URL())
+		for _, name := range []string{"a{b", "a}b", "a{}b"} {
+			check(h, name, "slot")
+		}
+		h.run("run", "{eu}:job", "holdfast", "list").says(0, "holdfast {eu}:job")
+	})
+}
+
+func TestStatusShowsWaiters(t *testing.T) {
+	for _, kind := range []string{"--lease=30", "-x", "--permits=1", "--fair"} {
+		t.Run(kind, func(t *testing.T) {
+			h, _ := setUp(t)
+			h.hold(kind, "job")
+			h.run("status", "job").omits("Waiting")
+			for range 2 {
+				h.start("run", kind, "job", "true")
+			}
+			redistest.Eventually(t, "two waiters", func() bool { return decode[lockJSON](h.run("status", "--json", "job")).Waiting == 2 })
+			h.run("status", "job").says(0, "Waiting: at least 2")
+			h.run("list").says(0, " - 2 ")
+		})
+	}
+}
+
+func TestFinishedJob(t *testing.T) {
+	h, _ := setUp(t)
+	h.run("run", "--min-hold", "5m", "nightly", "true").want(0, "")
+	h.run("status", "nightly").says(0, "State: finished", "(finished)", "s true")
+	h.run("list").says(0, " finished ")
+	if got := decode[lockJSON](h.run("status", "--json", "nightly")); !got.Locked || got.State != "finished" || got.Holders[0].State != "finished" {
+		t.Errorf("got %+v, want a finished lock that is still taken", got)
+	}
+	h.run("unlock", "nightly").omits("waiting").says(0, "nightly")
+	h.run("run", "-n", "nightly", "true").want(0, "")
 }

@@ -218,7 +218,7 @@ func TestManualHasEveryFlag(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, subcommand := range []string{"run", "status", "list", "unlock", "doctor"} {
+	for _, subcommand := range []string{"run", "status", "list", "watch", "wait", "unlock", "doctor"} {
 		help := h.run(subcommand, "--help")
 		help.says(0, "Usage: holdfast "+subcommand, "--url", "Examples:")
 		for word := range strings.FieldsSeq(help.stdout) {
@@ -227,4 +227,10 @@ func TestManualHasEveryFlag(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestReaderWithALongLease(t *testing.T) {
+	h, _ := setUp(t)
+	h.run("run", "-s", "--lease", "1h", "job", "echo", "ran").want(0, "ran\n")
+	h.run("run", "-s", "--lease", "90s", "--grace", "30s", "job", "echo", "ran").want(0, "ran\n")
 }

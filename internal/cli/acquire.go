@@ -15,19 +15,38 @@ import (
 // quietWait is how long run waits before it says for whom.
 const quietWait = 200 * time.Millisecond
 
-func (r *runCommand) acquire(ctx context.Context, client *lock.Client) (*lock.Held, error) {
-	mutex := r.mutex(client)
-	if err := r.refuseNesting(ctx, mutex); err != nil {
+// connectAndLock returns the client too, unless it fails.
+func (r *runCommand) connectAndLock(ctx context.Context, cfg lock.Config) (*lock.Client, *lock.Held, error) {
+	ctx, cancel := r.wait.start(ctx, r.replyTimeout())
+	defer cancel()
+	client, err := r.wait.dial(ctx, cfg, r.resolveURL())
+	if err != nil {
+		return nil, nil, err
+	}
+	held, err := r.acquire(ctx, client)
+	if err != nil {
+		_ = client.Close() // which undoes a grant that came too late
+		return nil, nil, err
+	}
+	return client, held, nil
+}
+
+func (r *runCommand) acquire(ctx context.Context, client *lock.Client) (held *lock.Held, err error) {
+	mutex := client.Mutex(r.name)
+	if err := r.wait.outlast(ctx, func() error { return r.refuseNesting(ctx, mutex) }); err != nil {
 		return nil, err
 	}
 	if r.talkative() {
-		defer r.announceWait(ctx, mutex)()
+		defer r.announceWait(ctx, client)()
 	}
 	start := time.Now()
-	held, err := mutex.Lock(ctx)
+	err = r.wait.outlast(ctx, func() (err error) {
+		held, err = r.lock(ctx, client)
+		return err
+	})
 	if errors.Is(err, lock.ErrBusy) && r.talkative() {
 		if status, statusErr := mutex.Status(ctx); statusErr == nil && status.Locked() {
-			err = fmt.Errorf("%w (held by %s)", err, holders(status))
+			err = fmt.Errorf("%w (%s)", err, summary(status, fewHolders))
 		}
 	}
 	if err == nil && r.verbose {
@@ -36,10 +55,34 @@ func (r *runCommand) acquire(ctx context.Context, client *lock.Client) (*lock.He
 	return held, err
 }
 
+// lock asks again after the refusals that say nothing of the lock.
+func (r *runCommand) lock(ctx context.Context, client *lock.Client) (*lock.Held, error) {
+	for {
+		held, err := r.mutex(client).Lock(ctx)
+		var quarantine *lock.QuarantineError
+		switch {
+		case err == nil, errors.Is(err, lock.ErrBusy), ctx.Err() != nil:
+			return held, err
+		case errors.As(err, &quarantine) && r.wait.length == 0:
+			// -n skips a run because another host has it. Here none can have it.
+			sleep(ctx, max(time.Until(quarantine.Until), firstPause))
+		case !errors.Is(err, lock.ErrUnavailable) && r.note.dropDefault():
+			// The note has a key of its own, which an ACL or a cluster may refuse.
+		default:
+			return nil, err
+		}
+	}
+}
+
 func (r *runCommand) mutex(client *lock.Client) *lock.Mutex {
 	opts := []lock.Option{lock.Lease(r.lease)}
-	if r.wait != unset {
-		opts = append(opts, lock.MaxWait(r.wait))
+	if r.noWait {
+		opts = append(opts, lock.MaxWait(0))
+	} else if r.wait.length != unset {
+		opts = append(opts, lock.MaxWait(r.wait.left()))
+	}
+	if r.note.text != "" {
+		opts = append(opts, lock.Note(r.note.text))
 	}
 	if r.minHold > 0 {
 		opts = append(opts, lock.MinHold(r.minHold))
@@ -72,33 +115,30 @@ func (r *runCommand) refuseNesting(ctx context.Context, mutex *lock.Mutex) error
 		return err
 	}
 	for _, holder := range status.Holders {
-		if slices.Contains(strings.Split(outer, "\n"), holder.ID) {
+		if !holder.Finished && slices.Contains(strings.Split(outer, "\n"), holder.ID) {
 			return fmt.Errorf("%s is held by the holdfast run that started this one, which would wait for itself", word(r.name))
 		}
 	}
 	return nil
 }
 
-// announceWait says who holds the lock, unless stop is called soon.
-func (r *runCommand) announceWait(ctx context.Context, mutex *lock.Mutex) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		select {
-		case <-ctx.Done():
+// announceWait says what run waits for, unless stop is called soon.
+func (r *runCommand) announceWait(ctx context.Context, client *lock.Client) (stop func()) {
+	return inBackground(ctx, func(ctx context.Context) {
+		if !sleep(ctx, quietWait) {
 			return
-		case <-time.After(quietWait):
 		}
-		status, err := mutex.Status(ctx)
-		if err == nil && status.Locked() && !slices.ContainsFunc(status.Holders, isSelf) {
-			say("waiting for %s, held by %s", word(r.name), holders(status))
+		status, err := client.Mutex(r.name).Status(ctx)
+		if err == nil && !status.Locked() {
+			err = client.Ping(ctx) // which names a quarantine
 		}
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
+		switch {
+		case errors.Is(err, lock.ErrUnavailable) && ctx.Err() == nil:
+			say("waiting for %s: %s", word(r.name), strings.TrimPrefix(err.Error(), "holdfast: "))
+		case err == nil && status.Locked() && !slices.ContainsFunc(status.Holders, isSelf):
+			say("waiting for %s, %s", word(r.name), summary(status, fewHolders))
+		}
+	})
 }
 
 // isSelf picks out a grant whose reply is still on its way.

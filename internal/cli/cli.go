@@ -44,7 +44,9 @@ func subcommands() []entry {
 		{"run", "NAME -- COMMAND...", "run a command while holding a lock", newRun()},
 		{"status", "NAME", "show who holds a lock", &statusCommand{}},
 		{"list", "[PATTERN]", "list the locks that are held", &listCommand{}},
-		{"unlock", "NAME", "take a lock away from its holder", &unlockCommand{}},
+		{"watch", "NAME", "print each change of holder", &watchCommand{}},
+		{"wait", "NAME", "wait until a lock is free", newWait()},
+		{"unlock", "NAME", "tell the holder to stop, and wait until it has", &unlockCommand{}},
 		{"doctor", "", "check that a server is fit for locks", &doctorCommand{}},
 		{"completion", "SHELL", "print completions for bash, zsh or fish", &completionCommand{}},
 	}

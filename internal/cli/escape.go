@@ -8,7 +8,7 @@ import (
 	"unicode/utf16"
 )
 
-// Names and holder IDs are whatever bytes a client stored. Nothing from a
+// Names, notes and holder IDs are whatever bytes a client stored. Nothing from a
 // server reaches a terminal except through the functions here.
 
 // word returns s as it is if it reads as one plain word, and else in quotes
@@ -40,6 +40,19 @@ func outputJSON[T lockView | []lockView](v T) error {
 	if err != nil {
 		return err
 	}
+	return output(printableJSON(data))
+}
+
+// outputJSONLine is outputJSON on one line.
+func outputJSONLine(v changeView) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return output(printableJSON(data))
+}
+
+func printableJSON(data []byte) string {
 	var b strings.Builder
 	for _, r := range string(data) {
 		if r == '\n' || strconv.IsPrint(r) {
@@ -50,5 +63,5 @@ func outputJSON[T lockView | []lockView](v T) error {
 			fmt.Fprintf(&b, `\u%04x`, unit)
 		}
 	}
-	return output(b.String() + "\n")
+	return b.String() + "\n"
 }

@@ -32,7 +32,7 @@ func TestParse(t *testing.T) {
 	} {
 		var r runCommand
 		args, err := parse(r.flags(), strings.Fields(line))
-		got := parsed{args.name, strings.Join(args.rest, " "), r.noWait, r.wait}
+		got := parsed{args.name, strings.Join(args.rest, " "), r.noWait, r.wait.length}
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%s: error %v, (-want +got):\n%s", line, err, diff)
 		}

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/internal/cli/job"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -33,6 +35,7 @@ func (c *listCommand) flags() []flag {
 }
 
 func (c *listCommand) execute(args arguments) (int, error) {
+	job.DieOfSignals()
 	if err := args.only("PATTERN"); err != nil {
 		return exitFailure, err
 	}
@@ -48,10 +51,10 @@ func (c *listCommand) execute(args arguments) (int, error) {
 	defer locks.Close()
 	defer nodes.Close()
 
-	s := scanner{locks: locks, nodes: nodes, found: map[string]lock.Status{}}
+	s := scanner{locks: locks, nodes: nodes, prefix: c.prefix, found: map[string]lock.Status{}}
 	var failures []error
 	for _, primary := range nodes.Primaries() {
-		if err := s.scan(ctx, primary.Addr, cmp.Or(args.name, "*")); err != nil {
+		if err := s.scan(ctx, primary.Addr, literal(c.prefix)+cmp.Or(args.name, "*")); err != nil {
 			failures = append(failures, fmt.Errorf("the list is incomplete: %s: %w", primary.Addr, err))
 		}
 	}
@@ -65,13 +68,14 @@ func (c *listCommand) execute(args arguments) (int, error) {
 func (c *listCommand) print(found map[string]lock.Status) error {
 	views := []lockView{}
 	// The name comes last, where its length and width cannot upset the columns.
-	rows := []string{"KIND\tHOST\tPID\tCOUNT\tLEFT\tTOKEN\tQUEUE\tHOLDER\tNAME"}
+	rows := []string{"KIND\tHOST\tPID\tCOUNT\tLEFT\tTOKEN\tQUEUE\tHOLDER\tSTATE\tAGE\tNOTE\tNAME"}
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		s := found[name]
 		views = append(views, newLockView(s))
 		for _, h := range s.Holders {
-			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d\t%s\t%s\t%d\t%s\t%s",
-				s.Kind, cell(h.Host), cell(h.PID), h.Count, timeLeft(s), cell(s.Token), len(s.Queue), word(h.ID), word(name)))
+			rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d\t%s\t%s\t%d\t%s\t%s\t%s\t%s\t%s",
+				s.Kind, cell(h.Host), cell(h.PID), h.Count, timeLeft(s), cell(s.Token), waiting(s), word(h.ID),
+				holderState(h), age(h), cell(brief(h.Note)), word(name)))
 		}
 	}
 	if c.json {
@@ -81,8 +85,9 @@ func (c *listCommand) print(found map[string]lock.Status) error {
 }
 
 type scanner struct {
-	locks *lock.Client
-	nodes *conn.Client
+	locks  *lock.Client
+	nodes  *conn.Client
+	prefix string
 
 	mu     sync.Mutex
 	found  map[string]lock.Status // by name, since SCAN may repeat a key
@@ -112,8 +117,16 @@ func (s *scanner) scan(ctx context.Context, addr, pattern string) error {
 // maxName is the longest name that a lock can have.
 const maxName = 4096
 
-func (s *scanner) inspect(ctx context.Context, name string) {
-	if name == "" || len(name) > maxName {
+// recordKeys begins the names of the only Hashes that holdfast keeps beside
+// locks. Its other side keys have other types, which SCAN leaves out.
+const recordKeys = "holdfast_leases:{"
+
+// literal makes a pattern that matches only s.
+var literal = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
+
+func (s *scanner) inspect(ctx context.Context, key string) {
+	name := strings.TrimPrefix(key, s.prefix)
+	if name == "" || len(key) > maxName || strings.HasPrefix(key, recordKeys) {
 		return
 	}
 	status, err := s.locks.Mutex(name).Status(ctx)

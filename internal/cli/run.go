@@ -33,7 +33,10 @@ const (
 	defaultLease = 30 * time.Second
 	// minLease leaves the guard time to start, and to stop the command.
 	minLease = 100 * time.Millisecond
-	unset    = time.Duration(-1)
+	// longestReadLease is the most that the library counts on for a reader, whose
+	// TTL a Redisson reader may cut to this at any time.
+	longestReadLease = 30 * time.Second
+	unset            = time.Duration(-1)
 )
 
 var errMaxHold = errors.New("--max-hold ran out")
@@ -43,8 +46,10 @@ type runCommand struct {
 	shared, exclusive, fair, fence bool
 	noWait, verbose                bool
 	permits, busyCode              int
-	wait, lease, grace, minHold    time.Duration
-	maxHold                        time.Duration
+	lease, grace                   time.Duration
+	minHold, maxHold               time.Duration
+	wait                           waitLimit
+	note                           note
 	script                         string
 
 	name string
@@ -54,7 +59,7 @@ type runCommand struct {
 }
 
 func newRun() *runCommand {
-	return &runCommand{busyCode: exitBusy, wait: unset, lease: defaultLease, grace: unset}
+	return &runCommand{busyCode: exitBusy, wait: waitLimit{length: unset}, lease: defaultLease, grace: unset}
 }
 
 func (*runCommand) help() manual {
@@ -80,7 +85,7 @@ func (r *runCommand) flags() []flag {
 	return append([]flag{
 		{"c", "command", "STRING", "run STRING with $SHELL, or else /bin/sh", text(&r.script)},
 		{"n", "nonblock", "", "give up at once if the lock is busy", enable(&r.noWait)},
-		{"w", "wait", "DURATION", "give up after this long (default: never)", duration(&r.wait, 0)},
+		{"w", "wait", "DURATION", "give up after this long, outages included (default: never)", duration(&r.wait.length, 0)},
 		{"E", "conflict-exit-code", "N", "exit with N on giving up (default 1)", number(&r.busyCode, 0, 255)},
 		{"s", "shared", "", "take the read side of a read-write lock", enable(&r.shared)},
 		{"x", "exclusive", "", "take its write side", enable(&r.exclusive)},
@@ -89,6 +94,7 @@ func (r *runCommand) flags() []flag {
 		{"", "fence", "", "put a fencing token in $" + envToken, enable(&r.fence)},
 		{"", "lease", "DURATION", "how long the lock outlives a crash (default 30s)", duration(&r.lease, minLease)},
 		{"", "grace", "DURATION", "from TERM to KILL (default: a sixteenth of the lease)", duration(&r.grace, 0)},
+		{"", "note", "TEXT", "what status shows (default: the program's name)", r.note.set},
 		{"", "min-hold", "DURATION", "keep the name taken for at least this long", duration(&r.minHold, 0)},
 		{"", "max-hold", "DURATION", "end the command after this long (default: never)", duration(&r.maxHold, time.Millisecond)},
 		{"v", "verbose", "", "report waiting, holding and warnings", enable(&r.verbose)},
@@ -157,12 +163,14 @@ func (r *runCommand) validate(args arguments) error {
 	if r.script != "" {
 		r.argv = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", r.script}
 	}
+	r.note.setDefault(r.argv[0], r.script)
 	if r.noWait {
-		r.wait = 0
+		r.wait.length = max(r.wait.length, 0) // with -w too, it waits for Redis but not for a holder
 	}
 	if r.grace == unset {
 		r.grace = r.margin()
 	}
+	r.grace = min(r.grace, r.trustedLease()/3)
 	return args.checkName()
 }
 
@@ -170,7 +178,16 @@ func (r *runCommand) validate(args arguments) error {
 // what is left when the library reports a loss. Short leases give up a larger
 // part, since the scheduler is no faster for them.
 func (r *runCommand) margin() time.Duration {
-	return min(max(r.lease/16, 50*time.Millisecond), r.lease/6)
+	lease := r.trustedLease()
+	return min(max(lease/16, 50*time.Millisecond), lease/6)
+}
+
+// trustedLease is how far a renewal moves the hold's expiry.
+func (r *runCommand) trustedLease() time.Duration {
+	if r.shared {
+		return min(r.lease, longestReadLease)
+	}
+	return r.lease
 }
 
 // talkative is false under cron, which mails whatever a job prints.
@@ -203,13 +220,7 @@ func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
 	job.NotifyEnding(signals)
 	ctx, stopWatching := cancelOnSignal(signals)
 
-	var held *lock.Held
-	client, err := cfg.Dial(ctx, r.resolveURL())
-	if err == nil {
-		if held, err = r.acquire(ctx, client); err != nil {
-			_ = client.Close() // which undoes a grant that came too late
-		}
-	}
+	client, held, err := r.connectAndLock(ctx, cfg)
 	sig := stopWatching()
 	result := job.Result{Signal: sig, Interrupted: sig != 0}
 	switch {

@@ -3,8 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
-	"github.com/holdfast/holdfast/internal/cli/job"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -16,8 +16,8 @@ type statusCommand struct {
 func (*statusCommand) help() manual {
 	return manual{
 		usage: "holdfast status [flags] NAME",
-		about: `Shows the lock's kind, holders, time left, fencing token and queue. Exits with 0
-whether the lock is held or free.`,
+		about: `Shows the lock's state, kind, time left, fencing token and waiters, and each
+holder with its note and age. Exits with 0 whether the lock is held or free.`,
 		examples: `  holdfast status deploy
   holdfast status --json deploy | jq -e .locked`,
 	}
@@ -28,42 +28,35 @@ func (c *statusCommand) flags() []flag {
 }
 
 func (c *statusCommand) execute(args arguments) (int, error) {
-	status, err := c.onLock(args, (*lock.Mutex).Status)
-	if err != nil {
-		return exitFailure, err
-	}
-	if c.json {
-		return outcome(outputJSON(newLockView(status)))
-	}
-	return outcome(output(describe(status)))
+	return c.onLock(args, nil, func(ctx context.Context, _ *lock.Client, m *lock.Mutex) (int, error) {
+		status, err := m.Status(ctx)
+		switch {
+		case err != nil:
+			return exitFailure, err
+		case c.json:
+			return outcome(outputJSON(newLockView(status)))
+		}
+		return outcome(output(describe(status)))
+	})
 }
 
-// onLock connects and applies op to the lock that args names.
-func (s *server) onLock(args arguments, op func(*lock.Mutex, context.Context) (lock.Status, error)) (lock.Status, error) {
-	job.DieOfSignals()
-	name, err := args.lockName()
-	if err != nil {
-		return lock.Status{}, err
-	}
-	cfg, err := s.config()
-	if err != nil {
-		return lock.Status{}, err
-	}
-	ctx := context.Background()
-	client, err := cfg.Dial(ctx, s.resolveURL())
-	if err != nil {
-		return lock.Status{}, err
-	}
-	defer client.Close()
-	return op(client.Mutex(name), ctx)
+// stateHelp says what the rarer states mean.
+var stateHelp = map[state]string{
+	stateRevoked:  " (told to stop; the name is taken until it has, or its lease ends)",
+	stateFinished: " (the work has ended; its minimum hold keeps the name taken)",
 }
 
 func describe(s lock.Status) string {
-	facts := []string{"Name:\t" + word(s.Name)}
+	state := lockState(s)
+	facts := []string{"Name:\t" + word(s.Name), "State:\t" + string(state) + stateHelp[state]}
 	if s.Locked() {
-		facts = append(facts, "State:\theld", "Kind:\t"+string(s.Kind), "Time left:\t"+timeLeft(s))
-	} else {
-		facts = append(facts, "State:\tfree")
+		facts = append(facts, "Kind:\t"+string(s.Kind), "Time left:\t"+timeLeft(s))
+	}
+	if s.Evicted {
+		facts = append(facts, "Evicted:\tRedis evicted the key; the name stays taken while its holder may be at work")
+	}
+	if n := waiting(s); n > 0 {
+		facts = append(facts, fmt.Sprintf("Waiting:\tat least %d", n))
 	}
 	if s.Permits > 0 {
 		facts = append(facts, fmt.Sprintf("Permits:\t%d of %d taken", len(s.Holders), s.Permits))
@@ -73,16 +66,8 @@ func describe(s lock.Status) string {
 	}
 	text := table(facts)
 
-	if s.Locked() {
-		rows := []string{"HOST\tPID\tCOUNT\tHOLDER"}
-		for _, h := range s.Holders {
-			row := fmt.Sprintf("%s\t%s\t%d\t%s", cell(h.Host), cell(h.PID), h.Count, word(h.ID))
-			if h.Writer {
-				row += " (writer)"
-			}
-			rows = append(rows, row)
-		}
-		text += "\n" + table(rows)
+	if len(s.Holders) > 0 {
+		text += "\n" + holderTable(s.Holders)
 	}
 	if len(s.Queue) > 0 {
 		rows := []string{"PLACE\tWAITER"}
@@ -92,4 +77,27 @@ func describe(s lock.Status) string {
 		text += "\n" + table(rows)
 	}
 	return text
+}
+
+// holderTable has the columns AGE and NOTE only if a holder has a note.
+func holderTable(holders []lock.Holder) string {
+	noted := slices.ContainsFunc(holders, func(h lock.Holder) bool { return h.Note != "" })
+	rows := []string{"HOST\tPID\tCOUNT\tHOLDER"}
+	if noted {
+		rows[0] += "\tAGE\tNOTE"
+	}
+	for _, h := range holders {
+		row := fmt.Sprintf("%s\t%s\t%d\t%s", cell(h.Host), cell(h.PID), h.Count, word(h.ID))
+		if h.Writer {
+			row += " (writer)"
+		}
+		if state := holderState(h); state != stateHeld {
+			row += " (" + string(state) + ")"
+		}
+		if noted {
+			row += "\t" + age(h) + "\t" + cell(h.Note)
+		}
+		rows = append(rows, row)
+	}
+	return table(rows)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -16,37 +17,114 @@ type lockView struct {
 	// NameBytes is set for a name that is not UTF-8, which JSON cannot carry.
 	NameBytes []byte       `json:"name_base64,omitempty"`
 	Locked    bool         `json:"locked"`
+	State     state        `json:"state"`
 	Kind      lock.Kind    `json:"kind,omitempty"`
 	TTL       *int64       `json:"ttl_ms"` // null if it is free or never expires
+	Evicted   bool         `json:"evicted,omitempty"`
 	Permits   int          `json:"permits,omitempty"`
 	Token     int64        `json:"token,omitempty"`
 	Holders   []holderView `json:"holders"`
+	Waiting   int          `json:"waiting"` // a lower bound
 	Queue     []string     `json:"queue"`
 }
 
 type holderView struct {
-	ID     string `json:"id"`
-	Host   string `json:"host,omitempty"`
-	PID    int    `json:"pid,omitempty"`
-	Count  int    `json:"count"`
-	Writer bool   `json:"writer,omitempty"`
+	ID        string `json:"id"`
+	Host      string `json:"host,omitempty"`
+	PID       int    `json:"pid,omitempty"`
+	Count     int    `json:"count"`
+	Writer    bool   `json:"writer,omitempty"`
+	State     state  `json:"state"`
+	Since     string `json:"since,omitempty"`
+	Note      string `json:"note,omitempty"`
+	NoteBytes []byte `json:"note_base64,omitempty"` // as NameBytes
 }
+
+// state is what has become of a hold, or of all the holds of a lock.
+type state string
+
+const (
+	stateFree     state = "free"
+	stateHeld     state = "held"
+	stateRevoked  state = "revoked"
+	stateFinished state = "finished"
+)
+
+func holderState(h lock.Holder) state {
+	switch {
+	case h.Finished:
+		return stateFinished
+	case h.Revoked:
+		return stateRevoked
+	}
+	return stateHeld
+}
+
+// lockState is the state of the holder that is furthest from its end.
+func lockState(s lock.Status) state {
+	if !s.Locked() {
+		return stateFree
+	}
+	for _, state := range []state{stateHeld, stateRevoked, stateFinished} {
+		if slices.ContainsFunc(s.Holders, func(h lock.Holder) bool { return holderState(h) == state }) {
+			return state
+		}
+	}
+	return stateHeld
+}
+
+// waiting is a lower bound: Redis knows each fair waiter, but of the others
+// only the clients that listen for a release.
+func waiting(s lock.Status) int { return len(s.Queue) + s.Listeners }
 
 func newLockView(s lock.Status) lockView {
 	v := lockView{
-		Name: s.Name, Locked: s.Locked(), Kind: s.Kind, Permits: s.Permits, Token: s.Token,
+		Name: s.Name, NameBytes: unlessUTF8(s.Name), Locked: s.Locked(), State: lockState(s),
+		Kind: s.Kind, Evicted: s.Evicted, Permits: s.Permits, Token: s.Token, Waiting: waiting(s),
 		Holders: []holderView{}, Queue: append([]string{}, s.Queue...),
-	}
-	if !utf8.ValidString(s.Name) {
-		v.NameBytes = []byte(s.Name)
 	}
 	if ms := s.TTL.Milliseconds(); s.Locked() && s.TTL >= 0 {
 		v.TTL = &ms
 	}
 	for _, h := range s.Holders {
-		v.Holders = append(v.Holders, holderView{ID: h.ID, Host: h.Host, PID: h.PID, Count: h.Count, Writer: h.Writer})
+		v.Holders = append(v.Holders, holderView{
+			ID: h.ID, Host: h.Host, PID: h.PID, Count: h.Count, Writer: h.Writer,
+			State: holderState(h), Since: timestamp(h.Since), Note: h.Note, NoteBytes: unlessUTF8(h.Note),
+		})
 	}
 	return v
+}
+
+func unlessUTF8(s string) []byte {
+	if utf8.ValidString(s) {
+		return nil
+	}
+	return []byte(s)
+}
+
+// timestamp is empty for the zero time.
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
+// age compares the server's clock with this machine's, which may be behind it.
+func age(h lock.Holder) string {
+	if h.Since.IsZero() {
+		return "-"
+	}
+	return max(time.Since(h.Since), 0).Round(time.Second).String()
+}
+
+// brief shortens a note for a line that has more to show.
+func brief(note string) string {
+	const most = 40
+	if chars := strings.SplitN(note, "", most+1); len(chars) > most {
+		return strings.Join(chars[:most-3], "") + "..."
+	}
+	return note
 }
 
 // table aligns rows of tab-separated cells.
@@ -97,15 +175,30 @@ func who(h lock.Holder) string {
 	return fmt.Sprintf("%s (pid %d)", word(h.Host), h.PID)
 }
 
-// holders names the first few of a lock's holders.
-func holders(s lock.Status) string {
-	const most = 3
+// fewHolders is as many as a message names.
+const fewHolders = 3
+
+// summary ends a sentence that begins "the lock is". It names at most so many holders.
+func summary(s lock.Status, most int) string {
+	if !s.Locked() {
+		return string(stateFree)
+	}
+	if len(s.Holders) == 0 {
+		return "held, by holders whose key was evicted"
+	}
 	var names []string
 	for _, h := range s.Holders[:min(most, len(s.Holders))] {
-		names = append(names, who(h))
+		name := who(h)
+		if h.Note != "" {
+			name += " for " + word(brief(h.Note))
+		}
+		if state := holderState(h); state != stateHeld {
+			name += " (" + string(state) + ")"
+		}
+		names = append(names, name)
 	}
 	if more := len(s.Holders) - most; more > 0 {
 		names = append(names, fmt.Sprintf("%d more", more))
 	}
-	return strings.Join(names, ", ")
+	return "held by " + strings.Join(names, ", ")
 }

@@ -198,6 +198,8 @@ func TestBesideTheReleasedCommand(t *testing.T) {
 				sh := newShell(t, t.TempDir()).with("HOLDFAST_URL=" + redis.URL())
 				return command{sh, redis, "released", oldProgram}, command{sh, redis, "current", newProgram}
 			}
+			t.Run("revoked holder", func(t *testing.T) { revokedLooksHeld(commands(t)) })
+			t.Run("revoked released holder", func(t *testing.T) { releasedHolderIsRevoked(commands(t)) })
 			for name, test := range map[string]func(first, second command){
 				"exclusion": excludeEachOther, "permits": sharePermits, "wakeup": wakeEachOther,
 				"tokens": tokensGrow, "min-hold": finishedLooksHeld,
@@ -273,5 +275,39 @@ func finishedLooksHeld(first, second command) {
 		second.wantHolder(name, p)
 		second.run(second.program, "unlock", "--force", name)
 		second.wantEntry(true, writer, name)
+	}
+}
+
+func revokedLooksHeld(old, current command) {
+	for _, kind := range kinds {
+		p := current.hold("--grace=10s", kind, "job")
+		unlock := current.start("unlock", "job")
+		p.await("stopping")
+		old.wantHolder("job", p)
+		for _, asked := range kinds {
+			old.wantEntry(kind == reader && asked == reader, asked, "job")
+		}
+		old.wantHolder("job", p)
+		p.end(124)
+		unlock.end(0)
+		old.wantEntry(true, writer, "job")
+	}
+}
+
+// A released holder takes a revocation for a deletion. It stops, but does not
+// know how to give the name back, which stays taken to the end of its lease.
+func releasedHolderIsRevoked(old, current command) {
+	var holders, unlocks []*process
+	for _, kind := range kinds {
+		holders = append(holders, old.hold(kind, "--lease=4s", kind[2:]))
+	}
+	for _, kind := range kinds {
+		unlocks = append(unlocks, current.start("unlock", kind[2:]))
+	}
+	for i, kind := range kinds {
+		holders[i].await("stopping")
+		holders[i].end(124)
+		unlocks[i].end(0)
+		current.wantEntry(true, writer, kind[2:])
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/lock"
@@ -48,6 +49,8 @@ func kindWorkloads() []workload {
 	return []workload{
 		on("mutex", holdfast("Mutex", mutexOf())),
 		on("fenced", holdfast("`Fenced()`", mutexOf(lock.Fenced()))),
+		on("note-100", holdfast("`Note` of 100 bytes", mutexOf(lock.Note(strings.Repeat("x", 100))))),
+		on("note-1000", holdfast("`Note` of 1,000 bytes", mutexOf(lock.Note(strings.Repeat("x", 1000))))),
 		on("fair", holdfast("`Fair()`", mutexOf(lock.Fair()))),
 		on("reentry", reentrant),
 		on("reader", holdfast("Reader", reader).admitting(everyone)),
@@ -55,6 +58,8 @@ func kindWorkloads() []workload {
 		on("semaphore", holdfast(fmt.Sprintf("Semaphore of %d", usualPermits), semaphoreOf(usualPermits)).admitting(usualPermits)),
 		on("all-3", holdfast("`All` of 3", setOf(lock.All, 3))),
 		on("all-30", holdfast("`All` of 30", setOf(lock.All, 30))),
+		on("any-3", holdfast("`Any` of 3", setOf(lock.Any, 3)).admitting(3)),
+		on("any-30", holdfast("`Any` of 30", setOf(lock.Any, 30)).admitting(30)),
 		{"kinds/quorum", func(b *bench, _ site) error {
 			s, err := b.servers.three()
 			if err != nil {

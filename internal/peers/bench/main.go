@@ -52,7 +52,7 @@ type workload struct {
 }
 
 // workloads are in the order of their tables.
-var workloads = slices.Concat(peerWorkloads(), kindWorkloads(), commandWorkloads(), crowdWorkloads(), scaleWorkloads())
+var workloads = slices.Concat(peerWorkloads(), kindWorkloads(), commandWorkloads(), callWorkloads(), crowdWorkloads(), scaleWorkloads())
 
 func main() {
 	var err error

@@ -82,7 +82,8 @@ func (s shell) vendors(source string) {
 	var packages []string
 	err := fs.WalkDir(os.DirFS(filepath.Join(s.dir, "vendor")), ".", func(name string, _ fs.DirEntry, err error) error {
 		if path.Ext(name) == ".go" {
-			packages = append(packages, path.Dir(name))
+			public, _, _ := strings.Cut(path.Dir(name), "/internal/")
+			packages = append(packages, public)
 		}
 		return err
 	})

@@ -125,7 +125,7 @@ func newChecker(t *testing.T) checker {
 		return os.Open(goList(t, "-e", "-export", "-f={{.Export}}", path)[0])
 	})
 	// Of packages with one name, the last listed wins: math/rand/v2, text/template.
-	for _, line := range goList(t, "-f={{.Name}} {{.ImportPath}}", "std", "./resp", "./conn", "./watchdog", "./lock") {
+	for _, line := range goList(t, "-f={{.Name}} {{.ImportPath}}", "std", "./resp", "./conn", "./watchdog", "./lock", "./"+locktest) {
 		if name, path, _ := strings.Cut(line, " "); !strings.Contains(path, "internal") && !strings.HasPrefix(path, "vendor") {
 			c.packages[name] = path
 		}

@@ -30,6 +30,10 @@ var layers = map[string][]string{
 	"lock":     {"resp", "conn", "watchdog", "lock/internal/script", "lock/internal/machine"},
 }
 
+// locktest is for users' tests. No program links it, so it is no layer, is left
+// out of the library's line count, and may import miniredis.
+const locktest = "lock/locktest"
+
 // goList runs go list at the root of the repository.
 func goList(t *testing.T, args ...string) []string {
 	t.Helper()
@@ -43,10 +47,14 @@ func goList(t *testing.T, args ...string) []string {
 	return strings.Split(strings.TrimSpace(string(out)), "\n")
 }
 
-// files returns the files under dir, tests aside, that have one of the extensions.
+// files returns the files under dir that have one of the extensions. It leaves out
+// tests and locktest.
 func files(t *testing.T, dir string, extensions ...string) (names []string) {
 	t.Helper()
 	err := fs.WalkDir(repo, dir, func(name string, _ fs.DirEntry, err error) error {
+		if name == locktest {
+			return fs.SkipDir
+		}
 		if slices.Contains(extensions, path.Ext(name)) && !strings.HasSuffix(name, "_test.go") {
 			names = append(names, name)
 		}
@@ -97,6 +105,14 @@ func TestLibraryAndCommandImportOnlyTheSafeStandardLibrary(t *testing.T) {
 				t.Errorf("%s imports %q", dirs[i], imported)
 			}
 		}
+	}
+}
+
+func TestLocktestAddsOnlyMiniredis(t *testing.T) {
+	modules := slices.Compact(slices.Sorted(slices.Values(goList(t, "-deps", "-f={{with .Module}}{{.Path}}{{end}}", "./"+locktest))))
+	modules = slices.DeleteFunc(modules, func(path string) bool { return path == "" || path == module })
+	if want := []string{"github.com/alicebob/miniredis/v2", "github.com/yuin/gopher-lua"}; !slices.Equal(modules, want) {
+		t.Errorf("%s needs the modules %q, want %q", locktest, modules, want)
 	}
 }
 

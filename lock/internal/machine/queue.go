@@ -201,7 +201,8 @@ func (s *step[C]) refused(a *Attempt[C]) {
 	s.reply(ErrBusy)
 	switch {
 	case s.state == Releasing:
-	case !s.listening && s.crowded(s.event.Listeners):
+	case s.surplus(s.event.Listeners):
+		s.listening = false
 		s.standBack(s.event.Stands)
 	default:
 		s.wait(s.event.Stands)

@@ -241,7 +241,23 @@ func TestCrowdPollsUntilThereIsAPlace(t *testing.T) {
 		s.ring()
 		s.do(event{Kind: Refused, Attempt: a, Stands: lease, Listeners: crowd + 2})
 	}
-	if waited := s.now - began; waited < 3*time.Second || waited > 4*time.Second {
+	if waited := s.now - began; waited < 3*seniority || waited > 3*seniority+time.Second {
 		t.Errorf("it subscribed after %v", waited)
+	}
+}
+
+func TestClientsThatSubscribedTogetherLeaveByLot(t *testing.T) {
+	stay := 0
+	for lot := range 256 {
+		s := newScript(t, mutex)
+		a := s.join(Never)
+		s.refuse(a)
+		s.do(event{Kind: Message})
+		if s.do(event{Kind: Refused, Attempt: a, Stands: lease, Listeners: 257, Jitter: Jitter(lot)}); s.last.Listen {
+			stay++
+		}
+	}
+	if stay != crowd {
+		t.Errorf("%d of 256 stay subscribed, want %d", stay, crowd)
 	}
 }

@@ -12,6 +12,8 @@ const (
 	// crowd is about how many clients listen for one lock. Each release wakes them
 	// all, so any more poll, until there is a place.
 	crowd = 8
+	// seniority is the wait that earns a client one more place among them.
+	seniority = 250 * time.Millisecond
 )
 
 // turns is how a queue shares a lock with other clients' queues. After a release
@@ -83,7 +85,16 @@ func (s *step[C]) takeTurn() {
 // crowded allows more listeners the more local waiters a message would serve,
 // and the longer they have waited, so that no client is left polling for good.
 func (s *step[C]) crowded(listeners int) bool {
-	return listeners >= crowd+max(0, s.line.length-1)+int(s.waited()/time.Second)
+	return listeners >= crowd+max(0, s.line.length-1)+int(s.waited()/seniority)
+}
+
+// surplus reports whether a refused queue is one listener too many. Clients that
+// came together may all have subscribed; then about a crowd of them stay, by lot.
+func (s *step[C]) surplus(listeners int) bool {
+	if !s.listening {
+		return s.crowded(listeners)
+	}
+	return s.crowded((listeners - 1) * int(s.event.Jitter) / 256)
 }
 
 // standBack polls, less often as the wait grows.

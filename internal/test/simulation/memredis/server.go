@@ -1,0 +1,250 @@
+// Package memredis is a Redis server without sockets or goroutines, for tests
+// that run on fake time. It has the commands that the library uses, and runs the
+// library's own Lua.
+//
+// miniredis will not do there: it compiles a script at each call, and has no key
+// tracking, run_id or eviction. A test compares this server with a real one.
+//
+// Nothing here is safe for concurrent use.
+package memredis
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	lua "github.com/yuin/gopher-lua"
+
+	"github.com/holdfast/holdfast/resp"
+)
+
+// Server is one standalone primary with no replicas.
+type Server struct {
+	// Evicts makes INFO report a memory limit and the policy volatile-lru.
+	Evicts bool
+	// OnWrite hears of each change to a key. If a script made it, operation is
+	// the script's first argument.
+	OnWrite func(key, operation string)
+	// OnMisuse hears of a command that this server lacks, and of a script that
+	// fails or uses a key that it did not declare.
+	OnMisuse func(error)
+
+	runID   string
+	started time.Time
+	evicted int
+	data    Snapshot
+	scripts map[string]*lua.LFunction
+	lua     *lua.LState
+	running *scriptRun // nil outside a script
+
+	lastID   int64
+	sessions map[int64]*Session
+	channels map[string][]*Session
+	tracked  map[string][]*Session // who has read each key since it changed
+}
+
+// New returns an empty server that has been up for so long.
+func New(uptime time.Duration) *Server {
+	s := &Server{OnWrite: func(string, string) {}, OnMisuse: func(error) {}}
+	s.lua = s.newLua()
+	s.Restart(Snapshot{})
+	s.started = s.started.Add(-uptime)
+	return s
+}
+
+// Restart makes s a new process that has loaded data. Its sessions must not be
+// used again.
+func (s *Server) Restart(data Snapshot) {
+	s.runID = fmt.Sprintf("%016x%016x%08x", rand.Uint64(), rand.Uint64(), rand.Uint32())
+	s.started, s.evicted, s.lastID = time.Now(), 0, 0
+	s.data = data.clone()
+	s.scripts = map[string]*lua.LFunction{}
+	s.sessions, s.channels, s.tracked = map[int64]*Session{}, map[string][]*Session{}, map[string][]*Session{}
+}
+
+// Do runs one command on a session of its own.
+func (s *Server) Do(args ...string) resp.Value { return s.execute(&Session{server: s}, args) }
+
+// Channels returns the channels that have a subscriber, in order.
+func (s *Server) Channels() []string { return slices.Sorted(maps.Keys(s.channels)) }
+
+// Session is the server's side of one connection.
+type Session struct {
+	server   *Server
+	id       int64
+	send     func(resp.Value)
+	channels []string
+	redirect int64 // the session that is told when keys read by this one change
+}
+
+// Open starts a session, whose replies and messages go to send.
+func (s *Server) Open(send func(resp.Value)) *Session {
+	s.lastID++
+	c := &Session{server: s, id: s.lastID, send: send}
+	s.sessions[c.id] = c
+	return c
+}
+
+// Do runs a command and sends its reply.
+func (c *Session) Do(args []string) {
+	switch name := strings.ToUpper(args[0]); {
+	case name == "SUBSCRIBE":
+		for _, channel := range args[1:] {
+			c.subscribe(channel)
+			c.send(array(bulk("subscribe"), bulk(channel), integer(len(c.channels))))
+		}
+	case name == "UNSUBSCRIBE":
+		for _, channel := range args[1:] {
+			c.unsubscribe(channel)
+			c.send(array(bulk("unsubscribe"), bulk(channel), integer(len(c.channels))))
+		}
+	case len(c.channels) == 0:
+		c.send(c.server.execute(c, args))
+	case name == "PING":
+		c.send(array(bulk("pong"), bulk(strings.Join(args[1:], ""))))
+	default:
+		c.send(c.server.misuse("ERR Can't execute '%s' while subscribed", name))
+	}
+}
+
+// Close ends the session and its subscriptions.
+func (c *Session) Close() {
+	for len(c.channels) > 0 {
+		c.unsubscribe(c.channels[0])
+	}
+	c.redirect = 0
+	delete(c.server.sessions, c.id)
+}
+
+func (c *Session) subscribe(channel string) {
+	if !slices.Contains(c.server.channels[channel], c) {
+		c.channels = append(c.channels, channel)
+		c.server.channels[channel] = append(c.server.channels[channel], c)
+	}
+}
+
+func (c *Session) unsubscribe(channel string) {
+	all := c.server.channels
+	c.channels = without(c.channels, channel)
+	if all[channel] = without(all[channel], c); len(all[channel]) == 0 {
+		delete(all, channel)
+	}
+}
+
+func without[V comparable](list []V, v V) []V {
+	return slices.DeleteFunc(list, func(other V) bool { return other == v })
+}
+
+func (s *Server) execute(c *Session, args []string) resp.Value {
+	name := strings.ToUpper(args[0])
+	if command, ok := keyCommands[name]; ok {
+		return s.executeOnKey(c, command, args)
+	}
+	args = args[1:]
+	switch name {
+	case "EVAL":
+		return s.eval(c, s.load(args[0]).Str, args[1:])
+	case "EVALSHA":
+		return s.eval(c, args[0], args[1:])
+	case "PUBLISH":
+		for _, listener := range s.channels[args[0]] {
+			listener.send(array(bulk("message"), bulk(args[0]), bulk(args[1])))
+		}
+		return integer(len(s.channels[args[0]]))
+	case "TIME":
+		now := time.Now()
+		return array(bulk(strconv.FormatInt(now.Unix(), 10)), bulk(strconv.Itoa(now.Nanosecond()/1000)))
+	case "PING":
+		return simple("PONG")
+	case "HELLO":
+		return array(bulk("server"), bulk("redis"), bulk("version"), bulk(version), bulk("proto"), integer(2),
+			bulk("id"), integer(c.id), bulk("mode"), bulk("standalone"), bulk("role"), bulk("master"), bulk("modules"), array())
+	case "INFO":
+		return bulk(s.info())
+	case "ROLE":
+		return array(bulk("master"), integer(0), array())
+	case "WAIT":
+		return integer(0)
+	case "CLIENT", "SCRIPT", "PUBSUB":
+		return s.executeSubcommand(c, name+" "+strings.ToUpper(args[0]), args[1:])
+	}
+	return s.misuse("ERR unknown command '%s'", name)
+}
+
+func (s *Server) executeSubcommand(c *Session, name string, args []string) resp.Value {
+	switch name {
+	case "CLIENT ID":
+		return integer(c.id)
+	case "CLIENT TRACKING":
+		if len(args) != 3 || !strings.EqualFold(args[0]+" "+args[1], "ON REDIRECT") {
+			return s.misuse("ERR unknown form of %s: %q", name, args)
+		}
+		if s.sessions[number(args[2])] == nil {
+			return failure("ERR The client ID you want redirect to does not exist")
+		}
+		c.redirect = number(args[2])
+		return ok
+	case "SCRIPT LOAD":
+		return s.load(args[0])
+	case "SCRIPT EXISTS":
+		found := array()
+		for _, sha := range args {
+			found.Elems = append(found.Elems, boolean(s.scripts[sha] != nil))
+		}
+		return found
+	case "SCRIPT FLUSH":
+		clear(s.scripts)
+		return ok
+	case "PUBSUB NUMSUB":
+		counts := array()
+		for _, channel := range args {
+			counts.Elems = append(counts.Elems, bulk(channel), integer(len(s.channels[channel])))
+		}
+		return counts
+	}
+	return s.misuse("ERR unknown command '%s'", name)
+}
+
+const version = "7.0.15"
+
+// info returns every section, whichever was asked for.
+func (s *Server) info() string {
+	limit, policy := 0, "noeviction"
+	if s.Evicts {
+		limit, policy = 100<<20, "volatile-lru"
+	}
+	return strings.ReplaceAll(fmt.Sprintf(`# Server
+redis_version:%s
+redis_mode:standalone
+run_id:%s
+server_time_usec:%d
+uptime_in_seconds:%d
+
+# Memory
+maxmemory:%d
+maxmemory_policy:%s
+
+# Stats
+evicted_keys:%d
+
+# Replication
+role:master
+connected_slaves:0
+master_replid:%[2]s
+master_replid2:0000000000000000000000000000000000000000
+master_repl_offset:0
+
+# Cluster
+cluster_enabled:0
+`, version, s.runID, time.Now().UnixMicro(), time.Now().Unix()-s.started.Unix(), limit, policy, s.evicted), "\n", "\r\n")
+}
+
+func (s *Server) misuse(format string, args ...any) resp.Value {
+	err := fmt.Errorf(format, args...)
+	s.OnMisuse(err)
+	return failure(err.Error())
+}

@@ -1,0 +1,279 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/watchdog"
+)
+
+// checker judges a seeded run by what callers were told and what the servers
+// hold. Its methods take the world's mutex, but for those named Locked,
+// which need it.
+type checker struct {
+	*world
+	plan plan
+
+	journal  []event
+	counts   tally
+	violated bool
+	claims   []*claim // granted, and not yet unlocked
+
+	tokens     map[string]int64     // the greatest of each name
+	reserved   map[string]*claim    // the last hold of each name that had a MinHold
+	changed    map[string]time.Time // the last change to each key, renewals aside
+	evicted    map[string]time.Time
+	revoked    map[string]time.Time // the end of the last call of Revoke
+	released   map[string]bool      // private names whose release has reached the server
+	dataLosses []time.Time
+}
+
+// claim is one call of Lock, and the hold that it gave.
+type claim struct {
+	kind
+	host    *host
+	owner   *worker
+	minHold time.Duration
+	asked   time.Time
+
+	granted time.Time
+	ctx     context.Context
+	id      string    // "" inside Do
+	until   time.Time // once revoked: its lease's end, up to which it may wind down
+}
+
+func (c *claim) String() string {
+	return fmt.Sprintf("%s's %s %s", c.owner.name, c.label, c.id[strings.LastIndex(c.id, ":")+1:])
+}
+
+func (c *claim) live() bool { return c.ctx.Err() == nil || time.Now().Before(c.until) }
+
+// event is a line of the journal.
+type event struct {
+	at    time.Time
+	about []use // none for a fault
+	text  string
+}
+
+// tally counts what happened, to show what a run reached.
+type tally map[string]int
+
+func newChecker(w *world, p plan) *checker {
+	c := &checker{
+		world: w, plan: p, counts: tally{},
+		tokens: map[string]int64{}, reserved: map[string]*claim{}, released: map[string]bool{},
+		changed: map[string]time.Time{}, evicted: map[string]time.Time{}, revoked: map[string]time.Time{},
+	}
+	first := w.servers[0]
+	first.OnWrite = func(key, operation string) {
+		if operation != "renew" {
+			c.changed[key] = time.Now()
+			c.noteLocked([]use{{name: key}}, "server: %s wrote", operation)
+		}
+	}
+	first.onCommand = func(args []string) {
+		if slices.Contains(args, "release") {
+			for _, arg := range args {
+				if strings.HasPrefix(arg, private) {
+					c.released[arg] = true
+				}
+			}
+		}
+	}
+	return c
+}
+
+func (c *checker) noteLocked(about []use, format string, args ...any) {
+	c.journal = append(c.journal, event{time.Now(), about, fmt.Sprintf(format, args...)})
+}
+
+func (c *checker) count(what string) { c.locked(func() { c.counts[what]++ }) }
+
+// violateLocked fails the run. The first time, it shows what led up to that.
+func (c *checker) violateLocked(invariant string, about []use, format string, args ...any) {
+	if c.violated {
+		return
+	}
+	c.violated = true
+	var lines []string
+	for _, e := range c.journal {
+		if e.about == nil || slices.ContainsFunc(e.about, func(u use) bool { return find(about, u.name) != nil }) {
+			lines = append(lines, fmt.Sprintf("%12.4f %s", e.at.Sub(c.began).Seconds(), e.text))
+		}
+	}
+	c.Errorf("%s: %s\nat %.4f s of %+v, after:\n%s", invariant, fmt.Sprintf(format, args...),
+		time.Since(c.began).Seconds(), c.plan, strings.Join(lines[max(0, len(lines)-*history):], "\n"))
+}
+
+func (c *checker) violate(invariant string, about []use, format string, args ...any) {
+	c.locked(func() { c.violateLocked(invariant, about, format, args...) })
+}
+
+func find(uses []use, name string) *use {
+	if i := slices.IndexFunc(uses, func(u use) bool { return u.name == name }); i >= 0 {
+		return &uses[i]
+	}
+	return nil
+}
+
+// lostDataLocked reports whether a server came back without writes between two times.
+func (c *checker) lostDataLocked(from, to time.Time) bool {
+	return slices.ContainsFunc(c.dataLosses, func(at time.Time) bool { return !at.Before(from) && !at.After(to) })
+}
+
+// intactLocked reports whether only its own lease can have taken h's field away.
+func (c *checker) intactLocked(h *claim) bool {
+	name := h.uses[0].name
+	return !c.lostDataLocked(h.asked, time.Now()) && c.evicted[name].Before(h.asked) && c.revoked[name].Before(h.asked)
+}
+
+// granted checks a new hold against the others.
+func (c *checker) granted(h *claim, token int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h.granted = time.Now()
+	c.counts["granted: "+h.label]++
+	c.noteLocked(h.uses, "%v granted", h)
+	for _, u := range h.uses {
+		c.checkExclusionLocked(h, u)
+		c.checkMinHoldLocked(h, u)
+	}
+	c.claims = append(c.claims, h)
+
+	if name := h.uses[0].name; token != 0 {
+		if token <= c.tokens[name] && !c.lostDataLocked(h.asked, h.granted) {
+			c.violateLocked("tokens grow", h.uses, "%v has %d after %d", h, token, c.tokens[name])
+		}
+		c.tokens[name] = max(token, c.tokens[name])
+	}
+}
+
+func (c *checker) checkExclusionLocked(h *claim, u use) {
+	var rivals []*claim
+	for _, other := range c.claims {
+		theirs := find(other.uses, u.name)
+		if theirs == nil || other.owner == h.owner || u.reader && theirs.reader || !other.live() {
+			continue
+		}
+		// A client cannot know of a restart before its time, unless another tells it.
+		if !c.lostDataLocked(other.asked, h.host.dialled) && !c.lostDataLocked(h.asked, other.host.dialled) {
+			rivals = append(rivals, other)
+		}
+	}
+	if len(rivals) >= max(1, u.permits) && h.live() {
+		c.violateLocked("exclusion", h.uses, "%v has %q beside %v", h, u.name, rivals)
+	}
+}
+
+func (c *checker) checkMinHoldLocked(h *claim, u use) {
+	if last := c.reserved[u.name]; last != nil && c.intactLocked(last) && h.granted.Sub(last.asked) < last.minHold {
+		c.violateLocked("MinHold", h.uses, "%v follows %v too soon", h, last)
+	}
+	if h.minHold > 0 {
+		c.reserved[u.name] = h
+	}
+}
+
+// checkLease checks that Redis has h's field, and will until expiry. It is called
+// while h is live, and at the moment when it is told to stop.
+func (c *checker) checkLease(h *claim, expiry time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s, name := c.servers[0], h.uses[0].name
+	if h.set || h.id == "" || s.down || !c.intactLocked(h) {
+		return
+	}
+	ttl := time.Duration(s.Do("PTTL", name).Int) * time.Millisecond
+	if s.Do("HEXISTS", name, h.id).Int == 0 {
+		c.violateLocked("the holder stops first", h.uses, "the field of %v is gone (%v)", h, context.Cause(h.ctx))
+	} else if ttl+time.Millisecond < time.Until(expiry) {
+		c.violateLocked("the holder stops first", h.uses, "%v counts on %v more, and the key has %v", h, time.Until(expiry), ttl)
+	}
+}
+
+// ended records that h's caller is done with it.
+func (c *checker) ended(h *claim) {
+	c.locked(func() {
+		c.claims = slices.DeleteFunc(c.claims, func(other *claim) bool { return other == h })
+		h.host.lastHeld = time.Now()
+		c.noteLocked(h.uses, "%v ends (%v)", h, context.Cause(h.ctx))
+	})
+}
+
+// unlocked checks the result of an Unlock that was called at the given time.
+func (c *checker) unlocked(h *claim, called time.Time, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.counts["Unlock: "+class(err)]++
+	c.noteLocked(h.uses, "%v unlocked: %v", h, err)
+	if took := time.Since(called); took > c.plan.timeout+moment {
+		c.violateLocked("Unlock waits one Timeout at most", h.uses, "%v took %v", h, took)
+	}
+	c.checkErrorLocked(h, err, lock.ErrLost, lock.ErrUnavailable, lock.ErrClosed)
+	if err != nil || h.minHold == 0 || h.id == "" {
+		return
+	}
+	// A late copy of an acquire or a release may keep the field longer, but no
+	// renewal may.
+	returned := time.Now()
+	c.after(max(0, time.Until(h.granted.Add(h.minHold)))+time.Since(called)+moment, func() {
+		s, name := c.servers[0], h.uses[0].name
+		if !s.down && s.restarted.Before(h.asked) && !c.changed[name].After(returned) && s.Do("HEXISTS", name, h.id).Int == 1 {
+			c.violateLocked("a released lease stays released", h.uses, "%v outlasts its MinHold", h)
+		}
+	})
+}
+
+// refused checks the error of an acquire.
+func (c *checker) refused(h *claim, bounded bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.counts["Lock: "+class(err)]++
+	c.noteLocked(h.uses, "%v refused: %v", h, err)
+	c.checkErrorLocked(h, err, lock.ErrBusy, lock.ErrUnavailable, lock.ErrClosed, context.Canceled)
+	if !errors.Is(err, lock.ErrBusy) || errors.Is(err, context.Canceled) {
+		return
+	}
+	if !bounded {
+		c.violateLocked("errors", h.uses, "%v would wait, but got %v", h, err)
+	}
+	// A client knows that a lock is busy from Redis, or from holding it.
+	recent := h.asked.Add(-pollPeriod - moment)
+	if h.host.lastHeld.Before(h.asked) &&
+		!slices.ContainsFunc(c.claims, func(other *claim) bool { return other.host == h.host }) &&
+		!slices.ContainsFunc(h.host.links, func(l *link) bool { return l.heard.After(recent) }) {
+		c.violateLocked("an outage is never ErrBusy", h.uses, "%v last heard from Redis %v ago", h, time.Since(h.host.heard))
+	}
+}
+
+// checkErrorLocked checks that err is nil or of an expected class, and has a cause.
+func (c *checker) checkErrorLocked(h *claim, err error, expected ...error) {
+	is := func(target error) bool { return errors.Is(err, target) }
+	switch {
+	case err == nil:
+	case !slices.ContainsFunc(expected, is), is(lock.ErrBusy) && is(lock.ErrUnavailable):
+		c.violateLocked("errors", h.uses, "%v got %q, of no one class", h, err)
+	case is(lock.ErrClosed) && !h.host.closing:
+		c.violateLocked("errors", h.uses, "%v got %q from an open client", h, err)
+	case c.plan.calm && (is(lock.ErrUnavailable) || is(watchdog.Unreachable)):
+		c.violateLocked("errors", h.uses, "%v got %q with nothing wrong", h, err)
+	}
+}
+
+func (c *checker) checkError(h *claim, err error, expected ...error) {
+	c.locked(func() { c.checkErrorLocked(h, err, expected...) })
+}
+
+func class(err error) string {
+	for _, known := range []error{nil, context.Canceled, lock.ErrClosed, lock.ErrLost, lock.ErrBusy, lock.ErrUnavailable} {
+		if errors.Is(err, known) {
+			return fmt.Sprint(known)
+		}
+	}
+	return "other"
+}

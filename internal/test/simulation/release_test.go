@@ -1,0 +1,102 @@
+package simulation
+
+import (
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/watchdog"
+)
+
+// handOver returns a hold, and a waiter of the same client and terms that is in
+// time to be passed its lease.
+func handOver(w *world, p *process) (*lock.Held, *harness.Waiter) {
+	m := p.Mutex(name)
+	other := w.take(w.process().Mutex(name))
+	first, second := w.wait(m), w.wait(m)
+	harness.Release(w, other)
+	return first.Held(w), second
+}
+
+func TestLostReplyToAHandOverServesBothSides(t *testing.T) {
+	for how, lose := range map[string]action{"cut": cut, "dropped": drop} {
+		t.Run(how, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				p := w.process()
+				h, heir := handOver(w, p)
+				fault, unlocked := p.once(toClient, "EVALSHA", lose), time.Now()
+				harness.Must(w, h.Unlock())
+				w.wantStruck(fault)
+
+				// Only a lease that was passed on needs no round trip.
+				harness.WantWithin(w, "the heir's wait", heir.GrantedAt(w).Sub(unlocked), 0, 0)
+				harness.WantHeldFor(w, 2*defaultLease, heir.Held(w))
+				harness.WantBusy(w, w.process().Mutex(name))
+				harness.Release(w, heir.Held(w))
+				w.wantNoKeysAfter(0)
+			})
+		})
+	}
+}
+
+func TestHandOverOfADeletedLockTellsBothSides(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		h, heir := handOver(w, w.process())
+		w.redis("DEL", name)
+		w.wantTook("the time to tell them", 0, moment, func() {
+			harness.WantErr(w, h.Unlock(), lock.ErrLost, watchdog.Deleted)
+			harness.WantErr(w, harness.AwaitEnd(w, heir.Held(w)), lock.ErrLost, watchdog.Deleted)
+		})
+	})
+}
+
+func TestWriterWithMinHoldThatDowngradesFreesTheNameAtTheMinimum(t *testing.T) {
+	const minimum = 2 * time.Second
+	simulate(t, 1, func(w *world) {
+		p, rival, owner := w.process(), w.process(), lock.WithOwner(w.Context())
+		w.wantTook("from the grant to the next writer", minimum, minimum+moment, func() {
+			writing := harness.Take(owner, w, writer(p, lock.MinHold(minimum)))
+			reading := harness.Take(owner, w, reader(p))
+			harness.Release(w, writing)
+			harness.Release(w, reading)
+			w.wait(writer(rival)).Held(w)
+		})
+	})
+}
+
+func TestRenewalThatLandsAfterAMinHoldReleaseHasNoEffect(t *testing.T) {
+	const minimum = defaultLease / 2
+	eachKind(t, func(w *world, k kind) {
+		p := w.process()
+		var late []*rule
+		for _, l := range p.links {
+			late = append(late, l.once(toServer, "renew", delay(2*time.Second)))
+		}
+		began := time.Now()
+		h := w.take(k.open(p, lock.MinHold(minimum)))
+		time.Sleep(defaultLease/3 + moment)
+		w.wantStruck(late[0])
+		harness.Release(w, h)
+		time.Sleep(time.Until(began.Add(minimum - moment)))
+		harness.WantBusy(w, k.openRival(p))
+		w.wantNoKeysAfter(2 * moment)
+	})
+}
+
+func TestAcquireThatArrivesAfterItsCleanUpRunsOut(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		const late = 10 * time.Second
+		p := w.process()
+		harness.Release(w, w.take(p.Mutex(name))) // which loads the scripts
+		p.once(toServer, "acquire", delay(late))
+		cleanUp := p.on(toClient, "release", pass)
+		w.wait(p.Mutex(name)).Abandon(w)
+		time.Sleep(late / 2)
+		w.wantStruck(cleanUp)
+
+		time.Sleep(late / 2)
+		harness.Equal(w, "keys after the late acquire", []string{name}, w.keys())
+		w.wantNoKeysAfter(defaultLease)
+	})
+}

@@ -1,0 +1,281 @@
+package simulation
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/lock"
+)
+
+var (
+	faultGoal = flag.Int("faults", 2500, "run seeds until so many faults have struck")
+	onlySeed  = flag.Uint64("seed", 0, "run only this seed")
+	history   = flag.Int("history", 60, "show so many events before a violation")
+)
+
+// faultsPerSeed is how many a run injects. A few find nothing to strike.
+const faultsPerSeed = 80
+
+func TestSeededFaults(t *testing.T) {
+	goal := *faultGoal
+	if testing.Short() {
+		goal /= 5
+	}
+	total := tally{}
+	runSeed := func(seed uint64) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			r := newRun(seed)
+			simulate(t, r.serverCount(), r.execute)
+			for what, n := range r.counts {
+				total[what] += n
+			}
+		})
+	}
+	if *onlySeed != 0 {
+		runSeed(*onlySeed)
+		return
+	}
+	seed := uint64(0)
+	for total["faults"] < goal && seed < uint64(goal) && !t.Failed() {
+		seed++
+		runSeed(seed)
+	}
+	t.Logf("%d seeds", seed)
+	for _, what := range slices.Sorted(maps.Keys(total)) {
+		t.Logf("%8d %s", total[what], what)
+	}
+	if !t.Failed() && !testing.Short() {
+		wantEverythingReached(t, total)
+	}
+}
+
+func wantEverythingReached(t *testing.T, total tally) {
+	cases := []string{"re-entry", "told before the lease ended", "Extend: <nil>"}
+	for _, f := range faults {
+		cases = append(cases, "fault: "+f.label)
+	}
+	for _, j := range jobs {
+		cases = append(cases, "granted: "+j.label)
+	}
+	for _, err := range []error{lock.ErrBusy, lock.ErrUnavailable, lock.ErrClosed, context.Canceled} {
+		cases = append(cases, "Lock: "+class(err))
+	}
+	for _, err := range []error{nil, lock.ErrLost, lock.ErrUnavailable} {
+		cases = append(cases, "Unlock: "+class(err))
+	}
+	for _, what := range cases {
+		if total[what] == 0 {
+			t.Errorf("no run reached %q", what)
+		}
+	}
+}
+
+// plan has the settings that a seed chose.
+type plan struct {
+	lease, timeout time.Duration
+	gap            time.Duration // the longest between two faults
+	hosts, workers int           // workers for each host
+	calm           bool          // nothing goes wrong but that callers cancel
+}
+
+func (p plan) String() string {
+	return fmt.Sprintf("a run with %d hosts of %d workers, Lease %v and Timeout %v", p.hosts, p.workers, p.lease, p.timeout)
+}
+
+// run is one seed's simulation. Each has only some of the jobs and faults, so
+// that those meet often.
+type run struct {
+	*checker
+	random *rand.Rand
+	plan   plan
+	jobs   []job
+	faults []fault
+
+	storm context.Context // ends when the faults do
+	tasks sync.WaitGroup  // workers, and faults that last
+
+	// The world's mutex guards the rest.
+	hosts        []*host
+	workers      []*worker
+	restarting   map[*server]bool
+	privateNames map[string]*host
+}
+
+func newRun(seed uint64) *run {
+	random := rand.New(rand.NewPCG(seed, 0))
+	r := &run{random: random, restarting: map[*server]bool{}, privateNames: map[string]*host{}}
+	r.plan = plan{
+		lease:   pick(random, []time.Duration{time.Second, time.Second, 2 * time.Second, 3 * time.Second, 6 * time.Second}),
+		timeout: pick(random, []time.Duration{500 * time.Millisecond, defaultTimeout}),
+		hosts:   2 + random.IntN(3),
+		workers: 1 + random.IntN(4),
+		calm:    seed%10 == 0,
+	}
+	if seed%13 == 0 { // seldom, since waiters' polls make such a run slow
+		r.plan.lease, r.plan.timeout = defaultLease, defaultTimeout
+	}
+	r.plan.gap = r.plan.lease / pick(random, []time.Duration{1, 2, 4, 4})
+	r.jobs, r.faults = some(random, jobs, 1+random.IntN(4)), some(random, faults, 2+random.IntN(8))
+	if r.plan.calm {
+		r.faults = []fault{{"cancel a caller", strike.cancelCaller}}
+	}
+	return r
+}
+
+func some[V any](random *rand.Rand, from []V, n int) (chosen []V) {
+	for _, i := range random.Perm(len(from))[:n] {
+		chosen = append(chosen, from[i])
+	}
+	return chosen
+}
+
+func (r *run) serverCount() int {
+	if slices.ContainsFunc(r.jobs, func(j job) bool { return j.label == "quorum" }) {
+		return 3
+	}
+	return 1
+}
+
+func (r *run) execute(w *world) {
+	r.checker = newChecker(w, r.plan)
+	for _, s := range w.servers {
+		s.Evicts = slices.ContainsFunc(r.faults, func(f fault) bool { return f.label == "evict" })
+	}
+	storm, heal := context.WithCancel(w.Context())
+	r.storm = storm
+	for range r.plan.hosts {
+		r.startHost(r.random.Uint64())
+	}
+	for range faultsPerSeed {
+		time.Sleep(upTo(r.random, r.plan.gap))
+		r.inject()
+	}
+	heal()
+	w.locked(func() { r.noteLocked(nil, "HEALED") })
+	r.wantWaitersServed()
+	r.wantNothingLeft()
+	w.Cleanup(r.tasks.Wait) // by then, the workers' context has ended
+}
+
+func (r *run) inject() {
+	f := pick(r.random, r.faults)
+	s := strike{run: r, label: f.label, random: rand.New(rand.NewPCG(r.random.Uint64(), 0))}
+	r.locked(func() {
+		if open := r.openHostsLocked(); len(open) > 0 {
+			s.host = pick(s.random, open)
+			s.link = pick(s.random, append([]*link{s.host.link}, s.host.links...))
+		}
+	})
+	if s.host != nil {
+		r.tasks.Go(func() { f.inject(s) })
+	}
+}
+
+func (r *run) openHostsLocked() []*host {
+	return slices.DeleteFunc(slices.Clone(r.hosts), func(h *host) bool { return h.closing })
+}
+
+// startHost dials until that works, and starts the host's workers.
+func (r *run) startHost(seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	h := &host{process: r.newProcess()}
+	r.Cleanup(h.close)
+	for _, l := range h.links {
+		l.latency += upTo(random, 2*time.Millisecond)
+	}
+	config := lock.Config{Timeout: r.plan.timeout, Defaults: []lock.Option{lock.Lease(r.plan.lease)}}
+	for len(h.clients) < len(h.links) {
+		if h.dialNext(r.storm, config) != nil && !sleep(r.storm, r.plan.lease/4) {
+			return
+		}
+	}
+	r.locked(func() {
+		h.name, h.dialled = fmt.Sprint("host", len(r.hosts)), time.Now()
+		r.hosts = append(r.hosts, h)
+		r.noteLocked(nil, "%s has dialled", h.name)
+		for i := range r.plan.workers {
+			w := &worker{run: r, host: h, name: fmt.Sprint(h.name, ".", i), random: rand.New(rand.NewPCG(seed, uint64(i+1)))}
+			r.workers = append(r.workers, w)
+			r.tasks.Go(w.loop)
+		}
+	})
+}
+
+// aftermath is how long the faults can have effects once they have ended: a late
+// request arrives, and the lease that it takes, or a quarantine, runs out.
+func (r *run) aftermath() time.Duration { return 4*r.plan.lease + 2*waiterTimeout + keepAlive }
+
+// wantWaitersServed waits for the workers, which start nothing new.
+func (r *run) wantWaitersServed() {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		r.tasks.Wait()
+	}()
+	turns := time.Duration(r.plan.hosts * r.plan.workers) // each may have a MinHold
+	select {
+	case <-done:
+	case <-time.After(r.aftermath() + turns*r.plan.lease):
+		r.locked(func() { r.violateLocked("waiters are served", r.allNamesLocked(), "some still wait") })
+	}
+}
+
+func (r *run) allNamesLocked() (uses []use) {
+	for _, e := range r.journal {
+		for _, u := range e.about {
+			if find(uses, u.name) == nil {
+				uses = append(uses, u)
+			}
+		}
+	}
+	return uses
+}
+
+// wantNothingLeft checks the servers and the clients that are still open.
+func (r *run) wantNothingLeft() {
+	time.Sleep(r.aftermath())
+	var open []*host
+	var scripts int
+	r.locked(func() { open, scripts = r.openHostsLocked(), r.scriptsLocked() })
+	for _, h := range open {
+		for _, c := range h.clients {
+			if stats := c.Stats(); stats.Waiters > 0 || slices.Max(stats.Leases[:]) > 0 {
+				r.violate("nothing is left", nil, "%s has %d waiters and the leases %v", h.name, stats.Waiters, stats.Leases)
+			}
+		}
+	}
+	time.Sleep(waiterTimeout)
+	keys := r.keys()
+	r.locked(func() {
+		if sent := r.scriptsLocked() - scripts; sent > 0 {
+			r.violateLocked("nothing is left", nil, "idle clients sent %d scripts", sent)
+		}
+		for _, key := range keys {
+			// A release cannot undo what comes after it, and Close leaves locks to run out.
+			if h := r.privateNames[key]; h == nil || !h.closing && !r.released[key] {
+				r.violateLocked("nothing is left", []use{{name: key}}, "Redis has the key %q", key)
+			}
+		}
+		for _, s := range r.servers {
+			if left := slices.DeleteFunc(s.Channels(), func(c string) bool { return c == "__redis__:invalidate" }); len(left) > 0 {
+				r.violateLocked("nothing is left", nil, "%s has the subscriptions %q", s.name, left)
+			}
+		}
+	})
+}
+
+func (r *run) scriptsLocked() (n int) {
+	for _, h := range r.hosts {
+		for _, l := range h.links {
+			n += l.scripts
+		}
+	}
+	return n
+}

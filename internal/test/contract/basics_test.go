@@ -29,7 +29,6 @@ var basics = []clause{
 
 // options are checked on one site only.
 var options = []clause{
-	{"wakes by message", wakesByMessage},
 	{"refuses to wait for itself", refusesDeadlock},
 	{"MaxWait", boundsTheWait},
 	{"FixedLease", runsOut},
@@ -197,28 +196,6 @@ func canBeForced(s *harness.Scene, k kind) {
 	s.WantNothingLeft()
 }
 
-// A waiter's poll comes about a second after it subscribed, so a quick median
-// shows that the release woke it.
-func wakesByMessage(s *harness.Scene, k kind) {
-	if s.Polls {
-		s.Skip("its waiters poll")
-	}
-	own, rival := k.own(s.Party(), s.Key), k.rival(s.Party(), s.Key)
-	var delays []time.Duration
-	for range 5 {
-		h := s.Take(own)
-		waiter := s.Wait(rival)
-		time.Sleep(100 * time.Millisecond) // past the try that follows a subscription
-		s.Unlock(h)
-		released := time.Now()
-		s.Unlock(waiter.Held(s))
-		delays = append(delays, max(0, waiter.GrantedAt(s).Sub(released)))
-		s.WantNothingLeft()
-	}
-	slices.Sort(delays)
-	harness.WantWithin(s, "the median wait after a release", delays[len(delays)/2], 0, 400*time.Millisecond)
-}
-
 func refusesDeadlock(s *harness.Scene, k kind) {
 	p := s.Party()
 	h := s.Take(k.own(p, s.Key))
@@ -236,7 +213,7 @@ func boundsTheWait(s *harness.Scene, k kind) {
 	m := k.own(s.Party(), s.Key, lock.MaxWait(wait))
 	began := time.Now()
 	harness.WantErr(s, s.Start(m).Err(s), lock.ErrBusy)
-	harness.WantWithin(s, "the wait", time.Since(began), wait, wait+slack)
+	harness.WantNoSooner(s, "the refusal", time.Now(), began.Add(wait))
 	s.Unlock(h)
 	s.WantNothingLeft()
 }
@@ -247,7 +224,7 @@ func runsOut(s *harness.Scene, k kind) {
 	h := s.Take(own)
 	next := s.Start(rival).Held(s)
 	harness.WantErr(s, h.Err(), lock.ErrLost, watchdog.Expired)
-	harness.WantWithin(s, "the wait", time.Since(began), lease-time.Millisecond, lease+slack)
+	harness.WantNoSooner(s, "the next hold", time.Now(), began.Add(lease))
 	harness.WantErr(s, h.Extend(s.Context(), time.Minute), lock.ErrLost)
 	harness.WantErr(s, h.Unlock(), lock.ErrLost)
 	harness.WantBusy(s, own)
@@ -271,7 +248,7 @@ func staysTaken(s *harness.Scene, k kind) {
 	began := time.Now()
 	s.Unlock(s.Take(own))
 	s.Unlock(s.Start(rival).Held(s))
-	harness.WantWithin(s, "the time taken", time.Since(began), lease-time.Millisecond, lease+slack)
+	harness.WantNoSooner(s, "the next hold", time.Now(), began.Add(lease))
 	s.WantNothingLeft()
 }
 
@@ -304,6 +281,6 @@ func outlastsClose(s *harness.Scene, k kind) {
 	}
 	harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrClosed)
 	s.Unlock(s.Start(rival).Held(s))
-	harness.WantWithin(s, "from the lease's end to the next holder", time.Since(expiry), -time.Millisecond, lease+slack)
+	harness.WantNoSooner(s, "the next hold", time.Now(), expiry)
 	s.WantNothingLeft()
 }

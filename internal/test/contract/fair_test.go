@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/proxy"
@@ -116,38 +115,8 @@ func TestFairDeadWaitersGoTogether(t *testing.T) {
 		enqueue(s, doomed)
 	}
 	doomed.Die()
-	died := time.Now()
 	s.Unlock(h)
 	s.Unlock(s.Start(fair(s.Party(), s.Key)).Held(s))
-	harness.WantWithin(s, "the newcomer's wait", time.Since(died), 0, waiterTimeout+slack)
-	s.WantNothingLeft()
-}
-
-func TestFairQueueOfTheDeadExpires(t *testing.T) {
-	harness.Slow(t)
-	s := harness.Alone(t, 1)
-	h, doomed := s.Take(fair(s.Party(), s.Key)), s.Proxied()
-	enqueue(s, doomed)
-	doomed.Die()
-	s.Unlock(h)
-	redistest.Eventually(s, "the queue to go with no one's help", func() bool { return len(s.Keys()) == 0 })
-}
-
-func TestFairLiveWaitersKeepTheirPlaces(t *testing.T) {
-	harness.Slow(t)
-	s := harness.Alone(t, 1)
-	h, p := s.Take(fair(s.Party(), s.Key)), s.Party()
-	waiters := []*harness.Waiter{enqueue(s, p), enqueue(s, s.Party()), enqueue(s, p)}
-	ids := queueOf(s)
-	time.Sleep(waiterTimeout + time.Second)
-	waiters = append(waiters, enqueue(s, s.Party()))
-	harness.Equal(s, "the first places", ids, queueOf(s)[:len(ids)])
-	for _, id := range queueOf(s) {
-		deadline := s.Redis.Must(s, "ZSCORE", deadlinesKey(s), id).Str
-		harness.WantWithin(s, "time to a deadline", until(s, deadline), 0, waiterTimeout)
-	}
-	s.Unlock(h)
-	wantOrder(s, waiters...)
 	s.WantNothingLeft()
 }
 

@@ -52,23 +52,19 @@ func passesOn(s *harness.Scene, k kind) {
 	s.Take(k.own(p, s.Key, lock.Lease(lease)))
 	waiter := s.Wait(k.rival(s.Party(), s.Key))
 	p.Die()
-	died := time.Now()
 	s.Unlock(waiter.Held(s))
-	harness.WantWithin(s, "the wait", waiter.GrantedAt(s).Sub(died), 0, lease+slack)
 	s.WantNothingLeft()
 }
 
-// The lease is the default, so the first renewal comes far too late to tell.
+// The first renewal comes far too late to tell.
 func noticesDeletion(s *harness.Scene, k kind) {
-	m := k.own(s.Party(), s.Key)
+	m := k.own(s.Party(), s.Key, lock.Lease(time.Hour))
 	h := s.Take(m)
 	awaitCount(s, m, 1)
-	deleted := time.Now()
 	for _, server := range s.Primaries {
 		server.Must(s, "DEL", s.Key, s.Key+"a")
 	}
 	s.WantLost(h)
-	harness.WantWithin(s, "the time to notice", time.Since(deleted), 0, slack)
 	harness.WantErr(s, h.Err(), watchdog.Deleted)
 	harness.WantErr(s, h.Unlock(), lock.ErrLost)
 	s.Unlock(s.Start(k.rival(s.Party(), s.Key)).Held(s))

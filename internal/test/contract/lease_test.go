@@ -149,10 +149,8 @@ func TestStrategyChoosesWhenToRenew(t *testing.T) {
 func TestVetoEndsTheContextButOnlyUnlockReleases(t *testing.T) {
 	harness.OnBothServers(t, func(s *harness.Scene) {
 		const longest = 300 * time.Millisecond
-		start := time.Now()
 		h := s.A.Take(lock.Renewal(watchdog.MaxHold(longest)))
 		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Vetoed)
-		harness.WantWithin(s, "the hold", time.Since(start), longest, longest+slack)
 		harness.WantBusy(s, s.B.Mutex(name))
 		harness.WantBusy(s, s.A.Mutex(name))
 

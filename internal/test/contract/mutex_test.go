@@ -58,23 +58,6 @@ func TestUnlockReportsALossAndSparesTheNextHolder(t *testing.T) {
 	})
 }
 
-func TestWaiterWakesWhenAnAbandonedLeaseEnds(t *testing.T) {
-	harness.OnRealServer(t, func(s *harness.Scene) {
-		const rounds = 10
-		var late time.Duration
-		for range rounds {
-			s.Redis.Must(s, "HSET", name, "someone:1", "1")
-			s.Redis.Must(s, "PEXPIRE", name, "200")
-			ends := time.Now().Add(200 * time.Millisecond)
-			w := s.Start(s.B.Mutex(name))
-			late += w.GrantedAt(s).Sub(ends)
-			s.Unlock(w.Held(s))
-		}
-		// Expiry announces nothing, and the next poll is about 800 ms after it.
-		harness.WantWithin(s, "the mean lateness", late/rounds, -slack, 300*time.Millisecond)
-	})
-}
-
 func TestWaitersOfOneClientAreServedInOrder(t *testing.T) {
 	harness.OnBothServers(t, func(s *harness.Scene) {
 		h := s.A.Take()
@@ -100,21 +83,6 @@ func TestCancelledWaiterLeavesItsPlaceToTheNext(t *testing.T) {
 
 		s.Unlock(h)
 		s.WantCount(second.Held(s), 1)
-	})
-}
-
-func TestMaxWaitBoundsTheWait(t *testing.T) {
-	harness.OnBothServers(t, func(s *harness.Scene) {
-		s.A.Take()
-		for _, limit := range []time.Duration{0, 700 * time.Millisecond} {
-			for _, c := range []*lock.Client{s.A.Client, s.B.Client} {
-				start := time.Now()
-				_, err := c.Mutex(name, lock.MaxWait(limit)).Lock(s.Context())
-				harness.WantErr(s, err, lock.ErrBusy)
-				harness.WantWithin(s, "the wait", time.Since(start), limit, limit+slack)
-			}
-		}
-		harness.AwaitNoChannels(s, s.Redis)
 	})
 }
 

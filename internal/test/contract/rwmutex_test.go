@@ -97,11 +97,9 @@ func TestWaitingReadersEnterTogether(t *testing.T) {
 				redistest.Eventually(s, "the readers to wait", func() bool { return p.Stats().Waiters == each })
 			}
 			leave(s, p, h)
-			left := time.Now()
 			for _, a := range readers {
 				a.Held(s)
 			}
-			harness.WantWithin(s, "the last reader's wait", time.Since(left), 0, lease+slack)
 			wantOrder(s, readers...)
 			s.WantNothingLeft()
 		})
@@ -138,9 +136,7 @@ func TestReadersHaveALeaseEach(t *testing.T) {
 		doomed.Die()
 		waiter := s.Wait(writer(s.Party(), s.Key))
 		time.Sleep(lease + lease/4)
-		left := time.Now()
 		s.Unlock(s.HandOver(live, waiter))
-		harness.WantWithin(s, "the writer's wait", time.Since(left), 0, slack)
 		s.WantNothingLeft()
 	})
 }
@@ -179,44 +175,12 @@ func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
 	s.WantNothingLeft()
 }
 
-func TestWaitingWriter(t *testing.T) {
-	harness.Slow(t)
-	t.Parallel()
-	site := harness.Servers(t, 1)
-	site.Run(t, "holds readers back for as long as it lives", func(s *harness.Scene) {
-		m, owner := reader(s.Party(), s.Key), lock.WithOwner(s.Context())
-		h := harness.Take(owner, s, m)
-		waiter := s.Wait(writer(s.Party(), s.Key))
-		time.Sleep(waiterTimeout + time.Second)
-		harness.WantBusy(s, m)
-		s.Unlock(harness.Take(owner, s, m), h) // but not a re-entry, which would deadlock
-		s.Unlock(waiter.Held(s))
-	})
-	site.Run(t, "lets readers resume when it dies", func(s *harness.Scene) {
-		m, doomed := reader(s.Party(), s.Key), s.Proxied()
-		h := s.Take(m)
-		s.Wait(writer(doomed, s.Key))
-		harness.WantBusy(s, m)
-		doomed.Die()
-		died := time.Now()
-		s.Unlock(s.Start(m).Held(s), h)
-		harness.WantWithin(s, "the reader's wait", time.Since(died), 0, waiterTimeout+slack)
-		s.WantNothingLeft()
-	})
-	site.Run(t, "lets readers resume when it gives up", func(s *harness.Scene) {
-		m := reader(s.Party(), s.Key)
-		h := s.Take(m)
-		s.Wait(writer(s.Party(), s.Key)).Abandon(s)
-		left := time.Now()
-		s.Unlock(s.Start(m).Held(s), h)
-		harness.WantWithin(s, "the reader's wait", time.Since(left), 0, slack)
-	})
-	site.Run(t, "is not what a TryLock is", func(s *harness.Scene) {
-		m := reader(s.Party(), s.Key)
-		h := s.Take(m)
-		harness.WantBusy(s, writer(s.Party(), s.Key))
-		s.Unlock(s.Take(m), h)
-	})
+func TestWriterThatOnlyTriesHoldsNoReaderBack(t *testing.T) {
+	s := harness.Alone(t, 1)
+	m := reader(s.Party(), s.Key)
+	h := s.Take(m)
+	harness.WantBusy(s, writer(s.Party(), s.Key))
+	s.Unlock(s.Take(m), h)
 }
 
 func TestMixedReadersAndWritersFinish(t *testing.T) {

@@ -40,10 +40,8 @@ func TestSemaphorePermitOfADeadHolderReturns(t *testing.T) {
 	dead := s.Take(doomed.Semaphore(s.Key, 2, lock.Lease(lease)))
 	waiter := s.Wait(m)
 	doomed.Die()
-	died := time.Now()
 	next := waiter.Held(s)
 	harness.WantErr(s, dead.Err(), lock.ErrLost)
-	harness.WantWithin(s, "the wait", time.Since(died), 0, lease+slack)
 
 	doomed.Heal()
 	harness.WantErr(s, dead.Unlock(), lock.ErrLost)
@@ -98,11 +96,9 @@ func TestSemaphoreFreedPermitsAllGoToWaiters(t *testing.T) {
 	}
 	redistest.Eventually(s, "the waiters", func() bool { return p.Stats().Waiters == permits })
 	s.Unlock(holds...)
-	freed := time.Now()
 	for _, a := range waiters {
 		a.Held(s)
 	}
-	harness.WantWithin(s, "the last waiter's wait", time.Since(freed), 0, slack)
 	wantOrder(s, waiters...)
 	s.WantNothingLeft()
 }

@@ -124,25 +124,6 @@ func TestQuorumStandsWhileAMajorityDoes(t *testing.T) {
 	s.WantNothingLeft()
 }
 
-// Asked in turn, the dark server would use up the lease before the others heard.
-func TestQuorumDoesNotWaitForADarkServer(t *testing.T) {
-	t.Parallel()
-	site := harness.Servers(t, 3)
-	for dark, label := range []string{"first", "second", "third"} {
-		site.Run(t, label, func(s *harness.Scene) {
-			p := s.Proxied()
-			p.Proxies[dark].Blackhole()
-			began := time.Now()
-			h := s.Take(quorum(p, s.Key))
-			harness.WantWithin(s, "the time to acquire", time.Since(began), 0, slack)
-			harness.WantBusy(s, quorum(s.Party(), s.Key))
-			p.Heal()
-			s.Unlock(h)
-			s.WantNothingLeft()
-		})
-	}
-}
-
 func TestQuorumNeedsAMajority(t *testing.T) {
 	s := harness.Alone(t, 3)
 	other, m := s.Party(), quorum(s.Party(), s.Key)

@@ -79,6 +79,15 @@ func WantWithin(t testing.TB, what string, got, low, high time.Duration) {
 	}
 }
 
+// WantNoSooner fails if a time is before another. Redis counts in milliseconds,
+// so it may be early by less than one.
+func WantNoSooner(t testing.TB, what string, got, earliest time.Time) {
+	t.Helper()
+	if early := earliest.Sub(got); early > time.Millisecond {
+		t.Errorf("%s came %v too soon", what, early)
+	}
+}
+
 // WantWorking has one client hold [Name] through a re-entry and a renewal, and
 // then hand it to the other.
 func WantWorking(t testing.TB, holder, waiter *lock.Client) {

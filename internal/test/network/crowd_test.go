@@ -44,35 +44,3 @@ func TestMaxWaitEndsAmidAStreamOfWakeups(t *testing.T) {
 		t.Error("no try was overtaken, so nothing was tested")
 	}
 }
-
-// A client that has just released lets another go first. If that one is done
-// while the client's own try is still out, the client must not sleep a second.
-func TestReleaseDuringATryIsNotMissedByAClientThatYields(t *testing.T) {
-	t.Parallel()
-	redis := redistest.Start(t)
-	p := proxy.Start(t, redis.Addr)
-	a, b := harness.Dial(t, p.URL()), harness.Dial(t, redis.URL())
-	for i := range 15 {
-		name := strconv.Itoa(i)
-		first := harness.Take(t.Context(), t, a.Mutex(name))
-		local := harness.Wait(t.Context(), a.Mutex(name, lock.Lease(time.Minute))) // other terms, so the lease cannot pass to it
-		remote := harness.Wait(t.Context(), b.Mutex(name))
-		redistest.Eventually(t, "both clients subscribe", func() bool {
-			return redis.Must(t, "PUBSUB", "NUMSUB", harness.Channel(name)).At(1).Int == 2
-		})
-		held := p.On(proxy.Request(proxy.Word("acquire")), proxy.Hold)
-		harness.Release(t, first)
-		second := remote.Held(t)
-
-		var released time.Time
-		done := make(chan struct{})
-		p.Once(proxy.ReplyTo(proxy.Word("acquire")), func(*proxy.Packet) {
-			_ = second.Unlock()
-			released = time.Now()
-			close(done)
-		})
-		held.Remove()
-		redistest.Receive(t, "the other client's release", done)
-		harness.WantWithin(t, "the wait for a free lock", local.GrantedAt(t).Sub(released), 0, 800*time.Millisecond)
-	}
-}

@@ -13,7 +13,6 @@ import (
 const (
 	name  = harness.Name
 	lease = harness.Lease
-	slack = 2 * harness.Slack
 )
 
 // Operations of the lock's scripts, as the proxy sees them.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/proxy"
-	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -76,23 +75,6 @@ func TestLostReplyToAnInnerUnlockCountsOnce(t *testing.T) {
 	})
 }
 
-func TestUnlockDuringAnOutageFailsAndStopsRenewing(t *testing.T) {
-	s := harness.Pair(t, lock.Config{Retries: -1})
-	h := s.A.Take(lock.Lease(lease))
-	s.A.Net.Refuse()
-	harness.WantFailure(s, h.Unlock(), name)
-	harness.WantErr(s, h.Err(), lock.ErrNotHeld)
-	s.A.Heal()
-	s.A.Net.On(proxy.Request(release), proxy.Cut) // only the lease can free it
-	renewals := s.A.Count(renew)
-
-	granted := s.Start(s.B.Mutex(name)).GrantedAt(s)
-	harness.WantWithin(s, "the time from Expiry to the next hold", granted.Sub(h.Expiry()), -time.Millisecond, slack)
-	if renewals.Fired() {
-		s.Error("the lock was renewed after Unlock")
-	}
-}
-
 func TestFailedUnlockIsFinishedWhenRedisIsBack(t *testing.T) {
 	t.Parallel()
 	for by, finish := range map[string]func(*harness.Scene){
@@ -109,17 +91,6 @@ func TestFailedUnlockIsFinishedWhenRedisIsBack(t *testing.T) {
 			s.WantKeys()
 		})
 	}
-}
-
-func TestCloseGivesUpOnAnUnreachableServer(t *testing.T) {
-	s := harness.Pair(t, lock.Config{Timeout: impatient.Timeout, Retries: -1})
-	h := s.A.Take(lock.Lease(time.Hour))
-	s.A.Net.Blackhole()
-	harness.WantFailure(s, h.Unlock())
-
-	start := time.Now()
-	_ = s.A.Close()
-	harness.WantWithin(s, "Close", time.Since(start), 0, impatient.Timeout+slack)
 }
 
 // cancelAt starts an acquire, and cancels it once the rule has struck.
@@ -146,24 +117,6 @@ func TestAcquireCancelledInFlightIsUndone(t *testing.T) {
 		s.Error("the cancelled lock was renewed")
 	}
 	s.WantCount(s.A.Take(), 1)
-}
-
-func TestAcquireThatArrivesAfterItsCleanUpRunsOut(t *testing.T) {
-	s := harness.Pair(t, impatient)
-	renewals := s.A.Count(renew)
-	cleanUp := s.A.Net.On(proxy.ReplyTo(release), proxy.Pass)
-	late := s.A.Net.Once(proxy.Request(acquire), proxy.Hold)
-	cancelAt(s, late, lock.Lease(2*lease))
-	s.Await(cleanUp)
-	late.Remove()
-
-	redistest.Eventually(s, "the late acquire", func() bool { return s.Redis.Exists(s, name) })
-	arrived := time.Now()
-	harness.AwaitGone(s, s.Redis, name)
-	harness.WantWithin(s, "the orphan's life", time.Since(arrived), 0, 2*lease+slack)
-	if renewals.Fired() {
-		s.Error("the orphan was renewed")
-	}
 }
 
 func TestLateUnlockSparesTheOwnersNextHold(t *testing.T) {

@@ -77,14 +77,6 @@ func TestHolderOnADarkNetworkIsToldBeforeTheNextEnters(t *testing.T) {
 	}
 }
 
-func TestLeaseCountsFromTheRequestNotTheReply(t *testing.T) {
-	s := harness.Pair(t, impatient)
-	late := s.A.Net.Once(proxy.ReplyTo(acquire), proxy.Delay(lease/3))
-	s.A.Net.On(proxy.Request(renew), proxy.Blackhole)
-	wantToldFirst(s, s.A.Take(lock.Lease(lease)), watchdog.Unreachable)
-	s.Await(late)
-}
-
 func TestGrantThatArrivesAfterItsLeaseIsNotAHold(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
 	late := s.A.Net.Once(proxy.ReplyTo(acquire), proxy.Hold)

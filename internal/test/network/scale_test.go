@@ -23,10 +23,12 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
+const cycleLease = 5 * time.Second
+
 // cycle takes and gives up a name of its own, in one of five ways.
 func cycle(s *harness.Scene, i int) error {
 	name := "cycle:" + strconv.Itoa(i)
-	m, owner := s.A.Mutex(name, lock.Lease(slack)), lock.WithOwner(s.Context())
+	m, owner := s.A.Mutex(name, lock.Lease(cycleLease)), lock.WithOwner(s.Context())
 	nothing := func(context.Context) error { return nil }
 	var err, allowed error
 	switch i % 5 {
@@ -83,7 +85,7 @@ func TestThousandsOfCyclesLeaveNothingBehind(t *testing.T) {
 		}
 	}
 	scripts := s.A.Count("EVAL")
-	if redistest.Poll(slack/3, scripts.Fired) || stats.Waiters > 0 {
+	if redistest.Poll(cycleLease/3, scripts.Fired) || stats.Waiters > 0 {
 		s.Errorf("an idle client has sent %d scripts and has %d waiters", scripts.Hits(), stats.Waiters)
 	}
 }

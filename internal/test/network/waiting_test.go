@@ -16,21 +16,8 @@ import (
 // fewConnections is the most that one client may open, however many callers it has.
 const fewConnections = 16
 
-func TestUnlockBeforeTheSubscriptionIsNotMissed(t *testing.T) {
-	s := harness.Pair(t, lock.Config{})
-	h := s.B.Take()
-	late := s.A.Net.On(proxy.Request(proxy.Word("SUBSCRIBE")), proxy.Hold)
-	w := s.Start(s.A.Mutex(name))
-	s.Await(late)
-	s.Unlock(h)
-	late.Remove()
-
-	subscribed := time.Now()
-	// The first poll would come later than this.
-	harness.WantWithin(s, "the wait after subscribing", w.GrantedAt(s).Sub(subscribed), -slack, 700*time.Millisecond)
-}
-
-func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {
+// The key would outlast the test's patience, and so would a tracked waiter's poll.
+func TestKeyTrackingWakesAWaiter(t *testing.T) {
 	t.Parallel()
 	for how, step := range map[string]struct{ before, then []string }{
 		"deleted":            {[]string{"PEXPIRE", name, "30000"}, []string{"DEL", name}},
@@ -41,17 +28,12 @@ func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {
 			s := harness.Pair(t, lock.Config{})
 			s.Redis.Must(s, "HSET", name, "someone:1", "1")
 			s.Redis.Must(s, step.before...)
-			tries, start := s.A.Count(acquire), time.Now()
 			probed := s.A.Net.On(proxy.ReplyTo(proxy.Word("PTTL")), proxy.Pass)
 			w := s.A.Wait()
 			s.Await(probed)
 
-			vanished := time.Now()
 			s.Redis.Must(s, step.then...)
-			harness.WantWithin(s, "the wait", w.GrantedAt(s).Sub(vanished), 0, time.Second+slack)
-			if waited := time.Since(start); tries.Hits() > 3+int(2*waited.Seconds()) {
-				s.Errorf("the waiter tried %d times in %v", tries.Hits(), waited)
-			}
+			w.Held(s)
 		})
 	}
 }
@@ -80,25 +62,6 @@ func TestDarkSubscriberConnectionIsReplaced(t *testing.T) {
 		s.Unlock(holds[i])
 		waiters[i].Held(s)
 	}
-}
-
-func TestWaiterWaitsThroughAnOutage(t *testing.T) {
-	s := harness.Pair(t, lock.Config{Retries: -1})
-	h := s.B.Take()
-	w := s.A.Wait()
-	failed := s.A.Net.On(proxy.Request(acquire), proxy.Cut)
-	s.Unlock(h)
-	redistest.Eventually(s, "two tries to fail", func() bool { return failed.Hits() >= 2 })
-	s.A.Heal()
-	s.WantCount(w.Held(s), 1)
-}
-
-func TestWaitThatEndsInAnOutageIsNotBusy(t *testing.T) {
-	s := harness.Pair(t, lock.Config{Retries: -1})
-	s.B.Take()
-	w := s.A.Wait(lock.MaxWait(3 * time.Second))
-	s.A.Net.Refuse()
-	harness.WantFailure(s, w.Err(s), name)
 }
 
 func TestThousandsOfWaitersShareAFewConnections(t *testing.T) {

@@ -16,24 +16,27 @@ type use struct {
 	permits int // 0 unless it is a semaphore
 }
 
+// opener makes a process's handle on a lock.
+type opener func(p *process, opts ...lock.Option) *lock.Mutex
+
 // kind is one way to lock.
 type kind struct {
 	label string
-	open  func(p *process, opts ...lock.Option) *lock.Mutex
+	open  opener
 	uses  []use
 	rival string // the label of a kind that it excludes, if not its own
 	set   bool
 	polls bool // its waiters do not subscribe
 }
 
-func mutex(name string, own ...lock.Option) func(*process, ...lock.Option) *lock.Mutex {
+func mutex(name string, own ...lock.Option) opener {
 	return func(p *process, opts ...lock.Option) *lock.Mutex { return p.Mutex(name, slices.Concat(opts, own)...) }
 }
 
 func reader(p *process, opts ...lock.Option) *lock.Mutex { return p.RWMutex("rw", opts...).Reader() }
 func writer(p *process, opts ...lock.Option) *lock.Mutex { return p.RWMutex("rw", opts...).Writer() }
 
-func semaphore(name string, permits int) func(*process, ...lock.Option) *lock.Mutex {
+func semaphore(name string, permits int) opener {
 	return func(p *process, opts ...lock.Option) *lock.Mutex { return p.Semaphore(name, permits, opts...) }
 }
 

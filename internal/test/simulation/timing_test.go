@@ -100,6 +100,30 @@ func TestReleaseDuringATryIsNotMissedByAClientThatYields(t *testing.T) {
 	})
 }
 
+func TestWaitersForSharedLocksEnterTogether(t *testing.T) {
+	const crowd = 10
+	for label, c := range map[string]struct{ holder, open opener }{
+		"readers": {writer, reader},
+		"permits": {mutex(name), semaphore(name, crowd)},
+	} {
+		t.Run(label, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				h, processes := w.take(c.holder(w.process())), []*process{w.process(), w.process()}
+				var waiters []*harness.Waiter
+				for i := range crowd {
+					waiters = append(waiters, w.wait(c.open(processes[i%2])))
+				}
+				w.wantTook("the last one's wait", 0, moment, func() {
+					harness.Release(w, h)
+					for _, waiter := range waiters {
+						waiter.Held(w)
+					}
+				})
+			})
+		})
+	}
+}
+
 // Leases
 
 func TestDeadHoldersLockPassesOnWhenItsLeaseEnds(t *testing.T) {

@@ -215,15 +215,15 @@ func (c *checker) unlocked(h *claim, called time.Time, err error) {
 		c.violateLocked("Unlock waits one Timeout at most", h.uses, "%v took %v", h, took)
 	}
 	c.checkErrorLocked(h, err, lock.ErrLost, lock.ErrUnavailable, lock.ErrClosed)
-	if err != nil || h.minHold == 0 || h.id == "" {
+	if err != nil || h.minHold == 0 {
 		return
 	}
-	// A late copy of an acquire or a release may keep the field longer, but no
+	// A late copy of an acquire or a release may keep the key longer, but no
 	// renewal may.
 	returned := time.Now()
 	c.after(max(0, time.Until(h.granted.Add(h.minHold)))+time.Since(called)+moment, func() {
 		s, name := c.servers[0], h.uses[0].name
-		if !s.down && s.restarted.Before(h.asked) && !c.changed[name].After(returned) && s.Do("HEXISTS", name, h.id).Int == 1 {
+		if !s.down && s.restarted.Before(h.asked) && !c.changed[name].After(returned) && s.Do("EXISTS", name).Int == 1 {
 			c.violateLocked("a released lease stays released", h.uses, "%v outlasts its MinHold", h)
 		}
 	})

@@ -25,14 +25,16 @@ var keyCommands = map[string]keyCommand{
 	"SET":  {arity: 1, write: set},
 	"INCR": {kind: "string", write: incr},
 
-	"HGET":    {kind: "hash", arity: 1, read: hget},
-	"HMGET":   {kind: "hash", arity: 1, read: hmget},
-	"HEXISTS": {kind: "hash", arity: 1, read: func(e *entry, args []string) resp.Value { return boolean(hget(e, args).Kind != resp.Null) }},
-	"HLEN":    {kind: "hash", read: func(e *entry, _ []string) resp.Value { return integer(len(e.hash)) }},
-	"HKEYS":   {kind: "hash", read: func(e *entry, _ []string) resp.Value { return bulks(slices.Sorted(maps.Keys(e.hash))) }},
-	"HGETALL": {kind: "hash", read: hgetall},
-	"HSET":    {kind: "hash", arity: 2, write: hset},
-	"HDEL":    {kind: "hash", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.hash, args) }},
+	"HGET":       {kind: "hash", arity: 1, read: hget},
+	"HMGET":      {kind: "hash", arity: 1, read: hmget},
+	"HEXISTS":    {kind: "hash", arity: 1, read: func(e *entry, args []string) resp.Value { return boolean(hget(e, args).Kind != resp.Null) }},
+	"HLEN":       {kind: "hash", read: func(e *entry, _ []string) resp.Value { return integer(len(e.hash)) }},
+	"HKEYS":      {kind: "hash", read: func(e *entry, _ []string) resp.Value { return bulks(slices.Sorted(maps.Keys(e.hash))) }},
+	"HGETALL":    {kind: "hash", read: hgetall},
+	"HSCAN":      {kind: "hash", arity: 1, read: func(e *entry, _ []string) resp.Value { return array(bulk("0"), hgetall(e, nil)) }},
+	"HRANDFIELD": {kind: "hash", arity: 2, read: hrandfield},
+	"HSET":       {kind: "hash", arity: 2, write: hset},
+	"HDEL":       {kind: "hash", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.hash, args) }},
 
 	"LLEN":   {kind: "list", read: func(e *entry, _ []string) resp.Value { return integer(len(e.list)) }},
 	"LINDEX": {kind: "list", arity: 1, read: func(e *entry, args []string) resp.Value { return bulks(span(e.list, args[0], args[0])).At(0) }},
@@ -154,6 +156,17 @@ func hgetall(e *entry, _ []string) resp.Value {
 	pairs := array()
 	for _, field := range slices.Sorted(maps.Keys(e.hash)) {
 		pairs.Elems = append(pairs.Elems, bulk(field), bulk(e.hash[field]))
+	}
+	return pairs
+}
+
+// hrandfield has only the form with a positive count and WITHVALUES.
+func hrandfield(e *entry, args []string) resp.Value {
+	pairs := array()
+	for field, value := range e.hash { // in no fixed order
+		if int64(len(pairs.Elems)) < 2*number(args[0]) {
+			pairs.Elems = append(pairs.Elems, bulk(field), bulk(value))
+		}
 	}
 	return pairs
 }

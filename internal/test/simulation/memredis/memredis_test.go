@@ -20,6 +20,7 @@ var forms = []string{
 	"EXISTS k k", "TYPE k", "PTTL k", "DEL k", "PEXPIRE k t", "PEXPIREAT k 1", "PERSIST k",
 	"GET k", "SET k n", "SET k n PX 900000", "SET k n NX", "SET k n XX KEEPTTL", "INCR k",
 	"HGET k f", "HMGET k f f", "HEXISTS k f", "HLEN k", "HKEYS k", "HGETALL k", "HSET k f n f n", "HDEL k f f",
+	"HSCAN k 0 COUNT 100", "HRANDFIELD k 3 WITHVALUES",
 	"LLEN k", "LINDEX k n", "LRANGE k n n", "RPUSH k f f", "LPOP k", "LREM k 0 f", "LREM k 1 f",
 	"ZCARD k", "ZSCORE k f", "ZCOUNT k b b", "ZRANGE k n n WITHSCORES", "ZRANGEBYSCORE k b b LIMIT 0 2",
 	"ZADD k n f n f", "ZADD k 1798761600000 f", "ZADD k NX n f", "ZADD k XX n f", "ZADD k GT n f", "ZREM k f", "ZREMRANGEBYSCORE k b b",
@@ -39,9 +40,11 @@ func coarse(command string, v resp.Value) resp.Value {
 	switch {
 	case v.Kind == resp.Failure:
 		v.Str, _, _ = strings.Cut(v.Str, " ")
+	case command == "HSCAN":
+		v.Elems[1] = coarse("HGETALL", v.At(1))
 	case command == "PTTL":
 		v.Int = min(v.Int, 1)
-	case command == "HKEYS", command == "HGETALL":
+	case command == "HKEYS", command == "HGETALL", command == "HRANDFIELD":
 		slices.SortFunc(v.Elems, func(a, b resp.Value) int { return strings.Compare(a.Str, b.Str) })
 	}
 	return v

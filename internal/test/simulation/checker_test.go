@@ -28,8 +28,8 @@ type checker struct {
 	reserved   map[string]*claim    // the last hold of each name that had a MinHold
 	changed    map[string]time.Time // the last change to each key, renewals aside
 	evicted    map[string]time.Time
-	revoked    map[string]time.Time // the end of the last call of Revoke
-	released   map[string]bool      // private names whose release has reached the server
+	revocable  map[string]bool // names on which Revoke has been called
+	released   map[string]bool // private names whose release has reached the server
 	dataLosses []time.Time
 }
 
@@ -43,8 +43,9 @@ type claim struct {
 
 	granted time.Time
 	ctx     context.Context
-	id      string    // "" inside Do
-	until   time.Time // once revoked: its lease's end, up to which it may wind down
+	held    *lock.Held // nil inside Do
+	id      string     // "" inside Do
+	until   time.Time  // once revoked: its lease's end, up to which it may wind down
 }
 
 func (c *claim) String() string {
@@ -67,7 +68,7 @@ func newChecker(w *world, p plan) *checker {
 	c := &checker{
 		world: w, plan: p, counts: tally{},
 		tokens: map[string]int64{}, reserved: map[string]*claim{}, released: map[string]bool{},
-		changed: map[string]time.Time{}, evicted: map[string]time.Time{}, revoked: map[string]time.Time{},
+		changed: map[string]time.Time{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
 	}
 	first := w.servers[0]
 	first.OnWrite = func(key, operation string) {
@@ -129,7 +130,7 @@ func (c *checker) lostDataLocked(from, to time.Time) bool {
 // intactLocked reports whether only its own lease can have taken h's field away.
 func (c *checker) intactLocked(h *claim) bool {
 	name := h.uses[0].name
-	return !c.lostDataLocked(h.asked, time.Now()) && c.evicted[name].Before(h.asked) && c.revoked[name].Before(h.asked)
+	return !c.lostDataLocked(h.asked, time.Now()) && c.evicted[name].Before(h.asked) && !c.revocable[name]
 }
 
 // granted checks a new hold against the others.
@@ -270,7 +271,7 @@ func (c *checker) checkError(h *claim, err error, expected ...error) {
 }
 
 func class(err error) string {
-	for _, known := range []error{nil, context.Canceled, lock.ErrClosed, lock.ErrLost, lock.ErrBusy, lock.ErrUnavailable} {
+	for _, known := range []error{nil, context.Canceled, lock.ErrClosed, lock.ErrLost, lock.ErrBusy, lock.ErrUnavailable, lock.ErrTicket} {
 		if errors.Is(err, known) {
 			return fmt.Sprint(known)
 		}

@@ -57,7 +57,8 @@ func TestSeededFaults(t *testing.T) {
 }
 
 func wantEverythingReached(t *testing.T, total tally) {
-	cases := []string{"re-entry", "told before the lease ended", "Extend: <nil>"}
+	cases := []string{"re-entry", "told before the lease ended", "Extend: <nil>", "read a note", "TryDo: true", "TryDo: false",
+		"Resume: " + class(lock.ErrTicket), "Revoke: <nil>", "wound down after Revoke", "WaitFree: <nil>", "Watch: <nil>"}
 	for _, f := range faults {
 		cases = append(cases, "fault: "+f.label)
 	}
@@ -97,9 +98,12 @@ type run struct {
 	plan   plan
 	jobs   []job
 	faults []fault
+	target kind // of its observers
 
-	storm context.Context // ends when the faults do
-	tasks sync.WaitGroup  // workers, and faults that last
+	watching context.Context
+	watchers sync.WaitGroup
+	storm    context.Context // ends when the faults do
+	tasks    sync.WaitGroup  // workers, and faults that last
 
 	// The world's mutex guards the rest.
 	hosts        []*host
@@ -123,6 +127,11 @@ func newRun(seed uint64) *run {
 	}
 	r.plan.gap = r.plan.lease / pick(random, []time.Duration{1, 2, 4, 4})
 	r.jobs, r.faults = some(random, jobs, 1+random.IntN(4)), some(random, faults, 2+random.IntN(8))
+	if random.IntN(3) == 0 {
+		r.target = pick(random, slices.DeleteFunc(slices.Clone(kinds), func(k kind) bool { return k.set }))
+		r.jobs = append(r.jobs, r.target.job(), r.target.job())
+		r.jobs = append(r.jobs, some(random, observers, 1+random.IntN(len(observers)))...)
+	}
 	if r.plan.calm {
 		r.faults = []fault{{"cancel a caller", strike.cancelCaller}}
 	}
@@ -149,7 +158,8 @@ func (r *run) execute(w *world) {
 		s.Evicts = slices.ContainsFunc(r.faults, func(f fault) bool { return f.label == "evict" })
 	}
 	storm, heal := context.WithCancel(w.Context())
-	r.storm = storm
+	watching, stopWatching := context.WithCancel(w.Context())
+	r.storm, r.watching = storm, watching
 	for range r.plan.hosts {
 		r.startHost(r.random.Uint64())
 	}
@@ -160,6 +170,10 @@ func (r *run) execute(w *world) {
 	heal()
 	w.locked(func() { r.noteLocked(nil, "HEALED") })
 	r.wantWaitersServed()
+	time.Sleep(r.aftermath())
+	r.wantWatchersUpToDate()
+	stopWatching()
+	r.watchers.Wait()
 	r.wantNothingLeft()
 	w.Cleanup(r.tasks.Wait) // by then, the workers' context has ended
 }
@@ -240,7 +254,7 @@ func (r *run) allNamesLocked() (uses []use) {
 
 // wantNothingLeft checks the servers and the clients that are still open.
 func (r *run) wantNothingLeft() {
-	time.Sleep(r.aftermath())
+	time.Sleep(time.Second)
 	var open []*host
 	var scripts int
 	r.locked(func() { open, scripts = r.openHostsLocked(), r.scriptsLocked() })

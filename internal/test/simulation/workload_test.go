@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ type host struct {
 	dialled  time.Time
 	lastHeld time.Time // when it last unlocked anything
 	closing  bool
+	watches  bool
+	seesFree bool // by the last that it heard from Watch
 }
 
 // worker is a goroutine that takes one lock after another.
@@ -37,20 +40,27 @@ type job struct {
 }
 
 var jobs = append(jobsOfKinds(),
-	job{"semaphore", func(w *worker, ctx context.Context) {
-		w.use(ctx, w.newClaim(kind{label: "semaphore", open: semaphore("pool", 3), uses: []use{{name: "pool", permits: 3}}}), w.reenter)
-	}},
+	kind{label: "semaphore", open: semaphore("pool", 3), uses: []use{{name: "pool", permits: 3}}}.job(),
 	job{"downgrade", (*worker).downgrade},
 	job{"FixedLease", (*worker).extend},
 	job{"MinHold", (*worker).runCronJob},
 	job{"long lease", (*worker).holdPrivately},
+	job{"Any", (*worker).takeAny},
+	job{"Resume", (*worker).handOff},
 )
+
+// observers are jobs that take no lock, but act on the run's target.
+var observers = []job{{"Revoke", (*worker).revoke}, {"WaitFree", (*worker).waitFree}, {"Watch", (*worker).watch}}
 
 func jobsOfKinds() (list []job) {
 	for _, k := range kinds {
-		list = append(list, job{k.label, func(w *worker, ctx context.Context) { w.use(ctx, w.newClaim(k), w.reenter) }})
+		list = append(list, k.job())
 	}
 	return list
+}
+
+func (k kind) job() job {
+	return job{k.label, func(w *worker, ctx context.Context) { w.use(ctx, w.newClaim(k), w.reenter) }}
 }
 
 // loop runs jobs until the faults end or its host closes.
@@ -88,8 +98,8 @@ func (w *worker) newClaim(k kind) *claim {
 	return &claim{kind: k, host: w.host, owner: w, asked: time.Now()}
 }
 
-// step is something to do under a lock. held is nil inside Do.
-type step func(h *claim, m *lock.Mutex, held *lock.Held)
+// step is something to do under a lock.
+type step func(h *claim, m *lock.Mutex)
 
 // use takes a lock by any of the calls that can, and runs inside under it.
 func (w *worker) use(ctx context.Context, h *claim, inside step, opts ...lock.Option) {
@@ -97,11 +107,14 @@ func (w *worker) use(ctx context.Context, h *claim, inside step, opts ...lock.Op
 	if bounded {
 		opts = append(opts, lock.MaxWait(time.Duration(w.random.IntN(2))*w.upTo(w.plan.lease)))
 	}
+	if w.oneIn(4) {
+		opts = append(opts, lock.Note(w.name))
+	}
 	m := h.open(w.host.process, opts...)
 	if w.oneIn(4) {
 		w.do(ctx, h, m, bounded, inside)
 	} else if held := w.acquire(ctx, h, m.Lock, bounded); held != nil {
-		inside(h, m, held)
+		inside(h, m)
 		w.work(h)
 		w.unlock(h, held)
 	}
@@ -133,7 +146,7 @@ func (w *worker) acquire(ctx context.Context, h *claim, call func(context.Contex
 
 // enter records a hold, and watches for its end.
 func (w *worker) enter(h *claim, held *lock.Held) {
-	h.ctx, h.id = held.Context(), held.ID()
+	h.ctx, h.held, h.id = held.Context(), held, held.ID()
 	token, _ := held.Token()
 	w.granted(h, token)
 	context.AfterFunc(h.ctx, func() {
@@ -157,6 +170,12 @@ func (w *worker) work(h *claim) {
 	if before == nil && errors.Is(context.Cause(h.ctx), lock.ErrLost) {
 		w.checkLease(h, time.Now().Add(w.plan.lease/10))
 	}
+	if h.held != nil && !h.set && errors.Is(context.Cause(h.ctx), lock.ErrRevoked) {
+		expiry := h.held.Expiry()
+		w.locked(func() { h.until = expiry })
+		w.count("wound down after Revoke")
+		sleep(w.storm, w.upTo(w.plan.lease))
+	}
 }
 
 func (w *worker) unlock(h *claim, held *lock.Held) {
@@ -178,16 +197,28 @@ func (w *worker) do(ctx context.Context, h *claim, m *lock.Mutex, bounded bool, 
 	var ran bool
 	var cause error
 	result := pick(w.random, []error{nil, errWork})
-	err := m.Do(ctx, func(ctx context.Context) error {
+	fn := func(ctx context.Context) error {
 		ran, h.ctx = true, ctx
 		token, _ := lock.Token(ctx)
 		w.granted(h, token)
-		inside(h, m, nil)
+		inside(h, m)
 		w.work(h)
 		w.ended(h)
 		cause = context.Cause(ctx)
 		return result
-	})
+	}
+	var err error
+	if w.oneIn(3) {
+		var told bool
+		if told, err = m.TryDo(ctx, fn); told != ran || errors.Is(err, lock.ErrBusy) && !errors.Is(err, context.Canceled) {
+			w.violate("Do", h.uses, "TryDo gave %v and %v to %v, whose function ran: %v", told, err, h, ran)
+		}
+		if w.count(fmt.Sprint("TryDo: ", ran)); !ran {
+			bounded, err = true, cmp.Or(err, lock.ErrBusy)
+		}
+	} else {
+		err = m.Do(ctx, fn)
+	}
 	switch {
 	case !ran:
 		w.refused(h, bounded, err)
@@ -199,7 +230,7 @@ func (w *worker) do(ctx context.Context, h *claim, m *lock.Mutex, bounded bool, 
 }
 
 // reenter sometimes takes the lock again, and reads its status.
-func (w *worker) reenter(h *claim, m *lock.Mutex, _ *lock.Held) {
+func (w *worker) reenter(h *claim, m *lock.Mutex) {
 	if !w.oneIn(4) {
 		return
 	}
@@ -213,12 +244,19 @@ func (w *worker) reenter(h *claim, m *lock.Mutex, _ *lock.Held) {
 		return
 	}
 	w.count("re-entry")
-	_, err = m.Status(h.ctx)
+	status, err := m.Status(h.ctx)
 	w.checkError(h, err, expected...)
+	for _, holder := range status.Holders {
+		if holder.ID == h.id && holder.Note != "" {
+			if w.count("read a note"); holder.Note != w.name {
+				w.violate("a note is its holder's", h.uses, "%v has the note %q", h, holder.Note)
+			}
+		}
+	}
 	w.checkError(h, inner.Unlock(), expected...)
 }
 
-func nothing(*claim, *lock.Mutex, *lock.Held) {}
+func nothing(*claim, *lock.Mutex) {}
 
 // downgrade writes, and then reads without letting go.
 func (w *worker) downgrade(ctx context.Context) {
@@ -242,12 +280,12 @@ func (w *worker) downgrade(ctx context.Context) {
 
 // extendBy returns a step that prolongs a fixed lease, after a while.
 func (w *worker) extendBy(d time.Duration) step {
-	return func(h *claim, _ *lock.Mutex, held *lock.Held) {
-		if held == nil {
+	return func(h *claim, _ *lock.Mutex) {
+		if h.held == nil {
 			return
 		}
 		w.work(h)
-		err := held.Extend(h.ctx, d)
+		err := h.held.Extend(h.ctx, d)
 		w.count("Extend: " + class(err))
 		w.checkError(h, err, lock.ErrLost, lock.ErrUnavailable, lock.ErrClosed, context.Canceled)
 	}

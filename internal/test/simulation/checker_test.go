@@ -49,7 +49,8 @@ type claim struct {
 }
 
 func (c *claim) String() string {
-	return fmt.Sprintf("%s's %s %s", c.owner.name, c.label, c.id[strings.LastIndex(c.id, ":")+1:])
+	_, serial, _ := strings.Cut(c.id, ":")
+	return strings.TrimSpace(fmt.Sprintf("%s's %s %s", c.owner.name, c.label, serial))
 }
 
 func (c *claim) live() bool { return c.ctx.Err() == nil || time.Now().Before(c.until) }
@@ -107,6 +108,7 @@ func (c *checker) violateLocked(invariant string, about []use, format string, ar
 			lines = append(lines, fmt.Sprintf("%12.4f %s", e.at.Sub(c.began).Seconds(), e.text))
 		}
 	}
+	lines = slices.Compact(lines)
 	c.Errorf("%s: %s\nat %.4f s of %+v, after:\n%s", invariant, fmt.Sprintf(format, args...),
 		time.Since(c.began).Seconds(), c.plan, strings.Join(lines[max(0, len(lines)-*history):], "\n"))
 }

@@ -135,7 +135,7 @@ func (w *worker) watch(context.Context) {
 				break
 			}
 			w.count("Watch: " + class(err))
-			w.checkError(h, err, lock.ErrUnavailable, lock.ErrClosed)
+			w.checkError(h, err, lock.ErrClosed)
 			w.locked(func() { w.host.seesFree = err == nil && !status.Locked() })
 		}
 	})

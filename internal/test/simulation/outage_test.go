@@ -83,7 +83,7 @@ func TestContextErrorAlsoMatchesWhatWasLastKnown(t *testing.T) {
 		harness.WantErr(w, err, context.DeadlineExceeded, lock.ErrBusy)
 		harness.Equal(w, "it matches ErrUnavailable", false, errors.Is(err, lock.ErrUnavailable))
 
-		time.AfterFunc(time.Second, func() { begin() })
+		time.AfterFunc(3*pollPeriod, func() { begin() })
 		wantUnavailable(w, lockFor(20*time.Second), context.DeadlineExceeded)
 	})
 }
@@ -91,7 +91,8 @@ func TestContextErrorAlsoMatchesWhatWasLastKnown(t *testing.T) {
 func TestWaitThatEndsInAnOutageIsNotBusy(t *testing.T) {
 	eachOutage(t, func(w *world, p *process, begin func() func()) {
 		w.take(w.process().Mutex(name))
-		waiter := w.wait(p.Mutex(name, lock.MaxWait(10*time.Second)))
+		waiter := w.wait(p.Mutex(name, lock.MaxWait(20*time.Second)))
+		time.Sleep(3 * pollPeriod) // by when it relies on key tracking
 		begin()
 		wantUnavailable(w, waiter.Err(w))
 	})
@@ -193,11 +194,10 @@ func TestExtensionWithNoReplyIsReleasedToo(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		p := w.process()
 		h := w.take(p.Mutex(name, lock.FixedLease(500*time.Millisecond)))
-		heal := p.stall(toClient)
+		p.on(toClient, "renew", drop)
 		harness.WantFailure(w, h.Extend(h.Context(), time.Hour))
 		harness.WantWithin(w, "the key's TTL", time.Duration(w.redis("PTTL", name).Int)*time.Millisecond, 59*time.Minute, time.Hour)
 		end := p.refuse()
-		heal()
 		harness.WantErr(w, h.Unlock(), lock.ErrLost)
 		time.Sleep(10 * time.Second)
 		end()

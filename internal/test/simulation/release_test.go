@@ -20,13 +20,16 @@ func handOver(w *world, p *process) (*lock.Held, *harness.Waiter) {
 }
 
 func TestLostReplyToAHandOverServesBothSides(t *testing.T) {
-	for how, lose := range map[string]action{"cut": cut, "dropped": drop} {
+	for how, c := range map[string]struct {
+		lose action
+		want error // from Unlock, which waits one Timeout
+	}{"cut": {cut, nil}, "dropped": {drop, lock.ErrUnavailable}} {
 		t.Run(how, func(t *testing.T) {
 			simulate(t, 1, func(w *world) {
 				p := w.process()
 				h, heir := handOver(w, p)
-				fault, unlocked := p.once(toClient, "EVALSHA", lose), time.Now()
-				harness.Must(w, h.Unlock())
+				fault, unlocked := p.once(toClient, "EVALSHA", c.lose), time.Now()
+				harness.WantErr(w, h.Unlock(), c.want)
 				w.wantStruck(fault)
 
 				// Only a lease that was passed on needs no round trip.
@@ -80,7 +83,9 @@ func TestRenewalThatLandsAfterAMinHoldReleaseHasNoEffect(t *testing.T) {
 		harness.Release(w, h)
 		time.Sleep(time.Until(began.Add(minimum - moment)))
 		harness.WantBusy(w, k.openRival(p))
-		w.wantNoKeysAfter(2 * moment)
+		time.Sleep(2 * moment)
+		harness.Release(w, w.take(k.openRival(p)))
+		w.wantNoKeysAfter(moment)
 	})
 }
 

@@ -47,11 +47,14 @@ func TestSeededFaults(t *testing.T) {
 		seed++
 		runSeed(seed)
 	}
+	if t.Failed() {
+		return
+	}
 	t.Logf("%d seeds", seed)
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[what], what)
 	}
-	if !t.Failed() && !testing.Short() {
+	if !testing.Short() {
 		wantEverythingReached(t, total)
 	}
 }

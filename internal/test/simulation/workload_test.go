@@ -132,7 +132,7 @@ func (w *worker) acquire(ctx context.Context, h *claim, call func(context.Contex
 	w.locked(func() { w.noteLocked(h.uses, "%v asks", h) })
 	held, err := call(ctx)
 	if !stop() {
-		if late := time.Since(<-cancelled); late > moment {
+		if late := time.Since(<-cancelled); late > w.cancelSlack(h) {
 			w.violate("a context bounds its call", h.uses, "%v returned %v after it was cancelled", h, late)
 		}
 	}
@@ -142,6 +142,17 @@ func (w *worker) acquire(ctx context.Context, h *claim, call func(context.Contex
 	}
 	w.enter(h, held)
 	return held
+}
+
+// cancelSlack is how long a call may go on once its context has ended. A caller
+// does its own read for up to 10 ms, and a set waits briefly for the releases of
+// its members.
+func (w *worker) cancelSlack(h *claim) time.Duration {
+	slack := 10*time.Millisecond + moment
+	if len(h.uses) > 1 || h.set {
+		slack += 2 * w.plan.timeout / 30
+	}
+	return slack
 }
 
 // enter records a hold, and watches for its end.

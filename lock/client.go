@@ -166,6 +166,7 @@ func (c *Client) inUse() bool { return c.attempts.Load()+c.holds.Load() > 0 || !
 // disrupted renews at once the leases whose connections broke or moved.
 func (c *Client) disrupted(affected func(key string) bool) {
 	c.dog.Hurry(func(name string) bool { return affected(c.prefix + name) })
+	c.awaited.notify("") // a waiter that relies on tracking would not learn of the outage
 }
 
 // now is the time as the machines count it.

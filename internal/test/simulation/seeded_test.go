@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -276,8 +277,9 @@ func (r *run) wantNothingLeft() {
 		}
 		for _, key := range keys {
 			// A release cannot undo what comes after it, and Close leaves locks to run out.
-			if h := r.privateNames[key]; h == nil || !h.closing && !r.released[key] {
-				r.violateLocked("nothing is left", []use{{name: key}}, "Redis has the key %q", key)
+			name := lockOf(key)
+			if h := r.privateNames[name]; h == nil || !h.closing && !r.released[name] {
+				r.violateLocked("nothing is left", []use{{name: name}}, "Redis has the key %q", key)
 			}
 		}
 		for _, s := range r.servers {
@@ -286,6 +288,14 @@ func (r *run) wantNothingLeft() {
 			}
 		}
 	})
+}
+
+// lockOf returns the lock that a key belongs to. A side key has that in braces.
+func lockOf(key string) string {
+	if _, tagged, found := strings.Cut(key, "{"); found {
+		key, _, _ = strings.Cut(tagged, "}")
+	}
+	return key
 }
 
 func (r *run) scriptsLocked() (n int) {

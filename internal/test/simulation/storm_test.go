@@ -141,12 +141,7 @@ func (s strike) evict() {
 			return
 		}
 		if key := pick(s.random, keys); server.Evict(key) {
-			// A side key has its lock's name in braces.
-			if _, tagged, found := strings.Cut(key, "{"); found {
-				name, _, _ := strings.Cut(tagged, "}")
-				s.evicted[name] = time.Now()
-			}
-			s.evicted[key] = time.Now()
+			s.evicted[lockOf(key)] = time.Now()
 			s.recordLocked(key)
 		}
 	})

@@ -151,10 +151,11 @@ func (s *Server) execute(c *Session, args []string) resp.Value {
 	case "EVALSHA":
 		return s.eval(c, args[0], args[1:])
 	case "PUBLISH":
-		for _, listener := range s.channels[args[0]] {
+		listeners := slices.Clone(s.channels[args[0]]) // a send may close its session
+		for _, listener := range listeners {
 			listener.send(array(bulk("message"), bulk(args[0]), bulk(args[1])))
 		}
-		return integer(len(s.channels[args[0]]))
+		return integer(len(listeners))
 	case "TIME":
 		now := time.Now()
 		return array(bulk(strconv.FormatInt(now.Unix(), 10)), bulk(strconv.Itoa(now.Nanosecond()/1000)))

@@ -24,9 +24,9 @@ type checker struct {
 	violated bool
 	claims   []*claim // granted, and not yet unlocked
 
-	tokens     map[string]int64     // the greatest of each name
-	reserved   map[string]*claim    // the last hold of each name that had a MinHold
-	changed    map[string]time.Time // the last change to each key, renewals aside
+	tokens     map[string]int64  // the greatest of each name
+	reserved   map[string]*claim // the last hold of each name that had a MinHold
+	changedBy  map[string]string // the operation that last changed each key, renewals aside
 	evicted    map[string]time.Time
 	revocable  map[string]bool // names on which Revoke has been called
 	released   map[string]bool // private names whose release has reached the server
@@ -69,12 +69,12 @@ func newChecker(w *world, p plan) *checker {
 	c := &checker{
 		world: w, plan: p, counts: tally{},
 		tokens: map[string]int64{}, reserved: map[string]*claim{}, released: map[string]bool{},
-		changed: map[string]time.Time{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
+		changedBy: map[string]string{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
 	}
 	first := w.servers[0]
 	first.OnWrite = func(key, operation string) {
 		if operation != "renew" {
-			c.changed[key] = time.Now()
+			c.changedBy[key] = operation
 			c.noteLocked([]use{{name: key}}, "server: %s wrote", operation)
 		}
 	}
@@ -221,12 +221,11 @@ func (c *checker) unlocked(h *claim, called time.Time, err error) {
 	if err != nil || h.minHold == 0 {
 		return
 	}
-	// A late copy of an acquire or a release may keep the key longer, but no
-	// renewal may.
-	returned := time.Now()
+	// A late copy of an acquire may keep the key longer, but no renewal may.
 	c.after(max(0, time.Until(h.granted.Add(h.minHold)))+time.Since(called)+moment, func() {
 		s, name := c.servers[0], h.uses[0].name
-		if !s.down && s.restarted.Before(h.asked) && !c.changed[name].After(returned) && s.Do("EXISTS", name).Int == 1 {
+		last := c.reserved[name] == h && c.changedBy[name] == "release"
+		if last && !s.down && s.restarted.Before(h.asked) && s.Do("EXISTS", name).Int == 1 {
 			c.violateLocked("a released lease stays released", h.uses, "%v outlasts its MinHold", h)
 		}
 	})

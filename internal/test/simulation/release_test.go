@@ -28,7 +28,7 @@ func TestLostReplyToAHandOverServesBothSides(t *testing.T) {
 			simulate(t, 1, func(w *world) {
 				p := w.process()
 				h, heir := handOver(w, p)
-				fault, unlocked := p.once(toClient, "EVALSHA", c.lose), time.Now()
+				fault, unlocked := p.once(toClient, name, c.lose), time.Now()
 				harness.WantErr(w, h.Unlock(), c.want)
 				w.wantStruck(fault)
 

@@ -12,7 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/resp"
 )
 
 var (
@@ -270,7 +272,7 @@ func (r *run) wantNothingLeft() {
 		}
 	}
 	time.Sleep(waiterTimeout)
-	keys := r.keys()
+	keys := r.sweepRecords(r.keys())
 	r.locked(func() {
 		if sent := r.scriptsLocked() - scripts; sent > 0 {
 			r.violateLocked("nothing is left", nil, "idle clients sent %d scripts", sent)
@@ -283,11 +285,42 @@ func (r *run) wantNothingLeft() {
 			}
 		}
 		for _, s := range r.servers {
+			for _, c := range s.connections {
+				if c.dark { // an idle client is in no hurry to find that out
+					c.endSessionLocked()
+				}
+			}
 			if left := slices.DeleteFunc(s.Channels(), func(c string) bool { return c == "__redis__:invalidate" }); len(left) > 0 {
 				r.violateLocked("nothing is left", nil, "%s has the subscriptions %q", s.name, left)
 			}
 		}
 	})
+}
+
+// sweepRecords replaces each eviction record among keys by the entries that later
+// acquires in its slot leave in it.
+func (r *run) sweepRecords(keys []string) (left []string) {
+	for _, key := range keys {
+		tag, isRecord := strings.CutPrefix(key, "holdfast_leases:")
+		if !isRecord {
+			left = append(left, key)
+			continue
+		}
+		r.count("swept a record")
+		for i, c := range r.process().clients {
+			entries := func() (reply resp.Value) {
+				r.locked(func() { reply = r.servers[i].Do("HKEYS", key) })
+				return reply
+			}
+			for range entries().Elems {
+				harness.Release(r, r.take(c.Mutex(tag)))
+			}
+			for _, entry := range entries().Elems {
+				left = append(left, entry.Str)
+			}
+		}
+	}
+	return left
 }
 
 // lockOf returns the lock that a key belongs to. A side key has that in braces.

@@ -86,7 +86,7 @@ func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error) (ran 
 	switch {
 	case err == nil:
 		return true, h.run(fn)
-	case errors.Is(err, ErrBusy) && ctx.Err() == nil:
+	case errors.Is(err, ErrBusy) && !errors.Is(err, ctx.Err()):
 		return false, nil
 	}
 	return false, err

@@ -94,6 +94,7 @@ func (l *lease) Check() {
 	l.mu.Unlock()
 	if tracked {
 		r := l.request()
+		r.TTL = time.Until(l.expiry())
 		c.conn.Send(r.Check(conn.Tracked), l.checked)
 	}
 }

@@ -90,15 +90,23 @@ public final class Peer {
     };
   }
 
-  private RLock lock(String kind, String name) {
+  private RLock lock(String kind, String name) throws ReflectiveOperationException {
     return switch (kind) {
       case "lock" -> client.getLock(name);
       case "fenced" -> client.getFencedLock(name);
       case "fair" -> client.getFairLock(name);
+      case "spin" -> client.getSpinLock(name);
+      case "nonReentrant" -> newer("getNonReentrantLock", name);
+      case "nonReentrantFair" -> newer("getNonReentrantFairLock", name);
       case "read" -> client.getReadWriteLock(name).readLock();
       case "write" -> client.getReadWriteLock(name).writeLock();
       default -> throw new IllegalArgumentException("unknown kind " + kind);
     };
+  }
+
+  /** Gets a lock that older releases lack, in a way that compiles against them too. */
+  private RLock newer(String getter, String name) throws ReflectiveOperationException {
+    return (RLock) RedissonClient.class.getMethod(getter, String.class).invoke(client, name);
   }
 
   private Object operate(String verb, RLock lock, List<String> args) throws Exception {
@@ -114,6 +122,8 @@ public final class Peer {
         return true;
       case "tryLock":
         return lock.tryLock();
+      case "wait":
+        return lock.tryLock(Long.parseLong(args.get(0)), TimeUnit.MILLISECONDS);
       case "isLocked":
         return lock.isLocked();
       case "forceUnlock":

@@ -20,16 +20,19 @@ import (
 	"time"
 )
 
-// The releases of Redisson that holdfast is tested with.
+// The releases of Redisson that holdfast is tested with: the newest of each
+// major version, and an older one whose locks behave differently.
 const (
-	V4 = "4.8.0"
-	V3 = "3.52.0"
+	V4    = "4.8.0"
+	OldV4 = "4.3.1" // the last in which a reader renews all readers' timeout keys
+	V3    = "3.52.0"
+	OldV3 = "3.27.2" // a fair waiter sleeps until its turn, not for the lock's TTL
 )
 
 // Config says which Redisson to run, and against what. Whatever it does not
 // name is left at Redisson's default.
 type Config struct {
-	Version  string        // V4 or V3
+	Version  string        // such as V4
 	Addr     string        // host:port of the server, or of one cluster node
 	Cluster  bool          // whether Addr is a cluster node
 	Watchdog time.Duration // lockWatchdogTimeout; 0 for the default

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
+	"net"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -63,13 +67,15 @@ func (k kind) mutex(c *lock.Client, name string, opts ...lock.Option) *lock.Mute
 // world is one deployment of Redis with one JVM connected to it.
 type world struct {
 	label   string
+	version string
 	nodes   redistest.Servers
 	cluster *redistest.Cluster // nil for one server
 	jvm     *redisson.JVM
 }
 
-// startWorlds connects each release of Redisson to one server and to a cluster.
-func startWorlds(t *testing.T) (worlds []*world) {
+// startWorlds connects each release of Redisson to one server, and those in
+// clustered to a cluster too. A lease of 0 is Redisson's default.
+func startWorlds(t *testing.T, lease time.Duration, clustered ...string) (worlds []*world) {
 	t.Helper()
 	if err := redisson.Available(); err != nil {
 		if os.Getenv("CI") != "" {
@@ -79,20 +85,20 @@ func startWorlds(t *testing.T) (worlds []*world) {
 	}
 	server := redistest.Start(t)
 	cluster := redistest.ClusterConfig{NodeTimeout: redistest.Patience}.Start(t)
-	for _, version := range []string{redisson.V4, redisson.V3} {
-		for _, w := range []*world{
-			{label: version + ",server", nodes: redistest.Servers{server}},
-			{label: version + ",cluster", nodes: cluster.Nodes, cluster: cluster},
-		} {
-			var err error
-			w.jvm, err = redisson.Config{
-				Version: version, Addr: w.nodes[0].Addr, Cluster: w.cluster != nil, Watchdog: watchdog,
-				JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}, // for a short life
-			}.Start(t.Context())
-			must(t, err)
-			t.Cleanup(w.jvm.Close)
-			worlds = append(worlds, w)
-		}
+	for _, version := range []string{redisson.V4, redisson.OldV4, redisson.V3, redisson.OldV3} {
+		worlds = append(worlds, &world{label: version + ",server", version: version, nodes: redistest.Servers{server}})
+	}
+	for _, version := range clustered {
+		worlds = append(worlds, &world{label: version + ",cluster", version: version, nodes: cluster.Nodes, cluster: cluster})
+	}
+	for _, w := range worlds {
+		var err error
+		w.jvm, err = redisson.Config{
+			Version: w.version, Addr: w.nodes[0].Addr, Cluster: w.cluster != nil, Watchdog: lease,
+			JVMFlags: []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}, // for a short life
+		}.Start(t.Context())
+		must(t, err)
+		t.Cleanup(w.jvm.Close)
 	}
 	return worlds
 }
@@ -111,6 +117,36 @@ func (w *world) server(t *testing.T, key string) *redistest.Server {
 func (w *world) dial(t *testing.T) *lock.Client {
 	t.Helper()
 	return harness.Dial(t, w.nodes[0].URL())
+}
+
+// dialMortal returns a client, and a function that is to Redis the same as
+// killing it: every connection closes, and no other is made.
+func (w *world) dialMortal(t *testing.T) (c *lock.Client, kill func()) {
+	t.Helper()
+	var mu sync.Mutex
+	var sockets []net.Conn
+	var dead bool
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if dead {
+			return nil, net.ErrClosed
+		}
+		socket, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err == nil {
+			sockets = append(sockets, socket)
+		}
+		return socket, err
+	}
+	config := lock.Config{Dialer: dial, Logger: slog.New(slog.DiscardHandler)}
+	return harness.DialWith(t, config, w.nodes[0].URL()), func() {
+		mu.Lock()
+		defer mu.Unlock()
+		dead = true
+		for _, socket := range sockets {
+			_ = socket.Close()
+		}
+	}
 }
 
 func (w *world) status(t *testing.T, name string) lock.Status {
@@ -218,6 +254,22 @@ func (o javaOwner) lease() error {
 	return err
 }
 
+// timed is a javaOwner whose lock is tryLock(wait).
+type timed struct {
+	javaOwner
+	wait time.Duration
+}
+
+var errGaveUp = errors.New("tryLock gave up")
+
+func (o timed) lock() error {
+	answer, err := o.call("wait", strconv.FormatInt(o.wait.Milliseconds(), 10))
+	if answer == "false" {
+		return errGaveUp
+	}
+	return err
+}
+
 func (o javaOwner) unlock() error {
 	_, err := o.call("unlock")
 	return err
@@ -250,6 +302,20 @@ func parallel(t *testing.T, name string, test func(*testing.T)) {
 		t.Parallel()
 		test(t)
 	})
+}
+
+// cases are subtests that mostly wait, by name.
+type cases map[string]func(*testing.T)
+
+// run runs them all at once, which -parallel would not allow. They start a
+// little apart, so that setting up one does not delay the others.
+func (c cases) run(t *testing.T) {
+	var running sync.WaitGroup
+	for _, name := range slices.Sorted(maps.Keys(c)) {
+		running.Go(func() { t.Run(name, c[name]) })
+		time.Sleep(100 * time.Millisecond)
+	}
+	running.Wait()
 }
 
 func background(f func() error) <-chan error {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/peers/redisson"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -46,6 +47,10 @@ func (w *world) testKilledGo(t *testing.T) {
 		server := w.server(t, name)
 		redistest.Eventually(t, "the victim to hold "+name, func() bool { return server.Exists(t, name) })
 		heirs = append(heirs, w.inJava(t, conflicts[i].wanted, name))
+		if conflicts[i].wanted == fair && w.version == redisson.OldV3 {
+			// Its fair waiter sleeps through the expiry of a lease that was renewed.
+			heirs[i] = w.inGo(t, fair, name)
+		}
 	}
 	inherit(t, heirs, func() {
 		must(t, victim.Process.Kill())

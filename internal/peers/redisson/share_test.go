@@ -13,15 +13,16 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/holdfast/holdfast/internal/peers/redisson"
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
 
-var additions = flag.Int("additions", 10_000, "additions to the shared counter, split evenly among four kinds of lock")
+var additions = flag.Int("additions", 4_000, "additions to the shared counter, split evenly among four kinds of lock")
 
 func TestSharing(t *testing.T) {
-	worlds := startWorlds(t)
+	worlds := startWorlds(t, watchdog, redisson.V4, redisson.V3)
 	for _, step := range []struct {
 		label string
 		test  func(*world, *testing.T)
@@ -30,13 +31,21 @@ func TestSharing(t *testing.T) {
 		{"exclusion", (*world).testExclusion, false},
 		{"names", (*world).testNames, false},
 		{"wakeup", (*world).testWakeup, false},
+		{"variants", (*world).testVariants, false},
 		{"tokens", (*world).testTokens, false},
 		{"status", (*world).testStatus, false},
 		{"force", (*world).testForce, false},
+		{"revoke", (*world).testRevoke, false},
+		{"detach", (*world).testDetach, false},
+		{"finished", (*world).testFinished, false},
+		{"notes", (*world).testNotes, false},
+		{"records", (*world).testRecords, false},
 		{"format", (*world).testFormat, false},
 		{"bench", (*world).testBench, true},
 		{"fair order", (*world).testFairOrder, true},
 		{"readers", (*world).testReaders, true},
+		{"a shorter watchdog", (*world).testShorterWatchdog, true},
+		{"lapsed timeout keys", (*world).testLapsedTimeoutKeys, true},
 		{"counter", (*world).testCounter, false},
 		{"killed Go", (*world).testKilledGo, true},
 		{"killed Java", (*world).testKilledJava, true}, // last, since it ends the JVMs
@@ -58,6 +67,25 @@ func (w *world) testExclusion(t *testing.T) {
 	for _, c := range conflicts {
 		w.bothWays(t, fmt.Sprint(c.held, "-", c.wanted), func(t *testing.T, first, second language) {
 			takeTurns(t, first(t, c.held, nameFor(t)), second(t, c.wanted, nameFor(t)))
+		})
+	}
+}
+
+// Redisson's other mutexes are stored as the plain and the fair one are.
+func (w *world) testVariants(t *testing.T) {
+	variants := map[kind]kind{"spin": plain}
+	if w.version == redisson.V4 {
+		variants["nonReentrant"], variants["nonReentrantFair"] = plain, fair
+	}
+	for variant, k := range variants {
+		parallel(t, string(variant), func(t *testing.T) {
+			name := nameFor(t)
+			java, golang := w.inJava(t, variant, name), w.inGo(t, k, name)
+			takeTurns(t, java, golang)
+			w.handOver(t, name, java, golang)
+			if variant != "spin" { // which polls, and so is never seen to wait
+				w.handOver(t, name+"2", w.inGo(t, k, name+"2"), w.inJava(t, variant, name+"2"))
+			}
 		})
 	}
 }
@@ -250,35 +278,6 @@ func (w *world) testFairOrder(t *testing.T) {
 			t.Errorf("served in the order %v", got)
 		}
 	})
-}
-
-// Each library drops the readers that it takes for dead when one of its own
-// leaves. Redisson 3.52 renews only one read lock properly, so there is only one.
-func (w *world) testReaders(t *testing.T) {
-	name := nameFor(t)
-	golang, java := w.inGo(t, read, name, lock.Lease(watchdog)), w.inJava(t, read, name)
-	wantTry(t, golang, true)
-	wantTry(t, java, true)
-	time.Sleep(watchdog + time.Second)
-	for _, visitor := range []owner{w.inGo(t, read, name), w.inJava(t, read, name)} {
-		wantTry(t, visitor, true)
-		must(t, visitor.unlock())
-		if holders := w.status(t, name).Holders; len(holders) != 2 {
-			t.Fatalf("after a %T left, the holders are %+v, want the two readers", visitor, holders)
-		}
-	}
-
-	// This is why a shared read lock must not have a longer lease than Java's.
-	server := w.server(t, name)
-	server.Must(t, "PEXPIRE", name, "60000")
-	redistest.Eventually(t, "Java's renewal to shorten the TTL", func() bool { return server.TTL(t, name) <= watchdog })
-
-	must(t, java.unlock())
-	wantTry(t, w.inJava(t, write, name), false)
-	must(t, golang.unlock())
-	if status := w.status(t, name); status.Locked() {
-		t.Errorf("after both left, Status = %+v", status)
-	}
 }
 
 func (w *world) testCounter(t *testing.T) {

@@ -253,7 +253,12 @@ func TestFormatHonoured(t *testing.T) {
 		plantWaiter(s, javaID, time.Minute)
 		enqueue(s, s.Party())
 		deadline := s.Redis.Must(s, "ZSCORE", deadlinesKey(s), queueOf(s)[1]).Str
-		harness.WantWithin(s, "time to the deadline", until(s, deadline), 5*time.Minute, 5*time.Minute+waiterTimeout)
+		harness.WantWithin(s, "time to the deadline", until(s, deadline), 30*time.Second, time.Minute+waiterTimeout)
+		waits := strings.Fields(s.Redis.Must(s, "GET", "holdfast_lock_waits:{"+s.Key+"}").Str)
+		harness.Equal(s, "whose wait time is kept", javaID, waits[0])
+		wait, err := time.ParseDuration(waits[1] + "ms")
+		s.Must(err)
+		harness.WantWithin(s, "the wait time", wait, 30*time.Second, time.Minute)
 		harness.Equal(s, "the queue's TTL", -time.Millisecond, s.Redis.TTL(s, queueKey(s)))
 	})
 	site.Run(t, "a Java waiter behind a Go one", func(s *harness.Scene) {

@@ -38,6 +38,20 @@ func wantQuiet(s *harness.Scene, n int, limit float64, meanwhile func()) {
 
 func sleep() { time.Sleep(window) }
 
+func TestFairWaitersAreQuiet(t *testing.T) {
+	harness.Slow(t)
+	s := harness.Alone(t, 1)
+	first := s.Party().Take(lock.Fair())
+	m := s.Party().Mutex(s.Key, lock.Fair())
+	crowd := startCallers(t, waiters, func(ctx context.Context, _ int) error { return m.Do(ctx, nothing) })
+	redistest.Eventually(t, "every waiter to queue", func() bool { return len(s.Status(m).Queue) == waiters })
+
+	wantQuiet(s, waiters, 1.1, sleep)
+	harness.Equal(t, "waiters still queued", waiters, len(s.Status(m).Queue))
+	s.Unlock(first)
+	crowd.wait()
+}
+
 func TestAwaitedNamesAreQuiet(t *testing.T) {
 	harness.Slow(t)
 	s := harness.Alone(t, 1)

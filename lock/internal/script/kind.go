@@ -42,31 +42,31 @@ type Kind struct {
 }
 
 // files names the Lua of the operations that differ between kinds.
-type files struct{ acquire, renew, count, release, revoke, sweep string }
+type files struct{ acquire, renew, count, check, release, revoke, sweep string }
 
 // The kinds.
 var (
 	Mutex = &Kind{
 		Mode: ModeMutex, Bare: true, Poll: time.Second, channel: mutexChannel,
-		files: files{"mutex/acquire", "any/renew", "any/count", "mutex/release", "any/revoke", ""},
+		files: files{"mutex/acquire", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
 	}
 	// Each poll renews a fair waiter's place, which lasts for 5 s.
 	Fair = &Kind{
 		Mode: ModeMutex, Registers: true, Ordered: true, Poll: 1500 * time.Millisecond, channel: mutexChannel,
-		files: files{"fair/acquire", "any/renew", "any/count", "fair/release", "any/revoke", ""},
+		files: files{"fair/acquire", "any/renew", "any/count", "any/check", "fair/release", "any/revoke", ""},
 	}
 	// Redisson's readers may set every reader's TTL to their own lease.
 	Read = &Kind{
 		Mode: ModeRead, Shared: true, Registers: true, Poll: time.Second, Trust: 30 * time.Second, channel: rwChannel,
-		files: files{"read/acquire", "read/renew", "any/count", "read/release", "read/revoke", "read/sweep"},
+		files: files{"read/acquire", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
 	}
 	Write = &Kind{
 		Mode: ModeWrite, Registers: true, Poll: time.Second, channel: rwChannel, suffix: writerSuffix,
-		files: files{"write/acquire", "any/renew", "any/count", "write/release", "any/revoke", "read/sweep"},
+		files: files{"write/acquire", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
 	}
 	Semaphore = &Kind{
 		Mode: ModeSemaphore, Shared: true, Poll: time.Second, channel: mutexChannel,
-		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "semaphore/release", "any/revoke", "semaphore/sweep"},
+		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "any/check", "semaphore/release", "any/revoke", "semaphore/sweep"},
 	}
 )
 
@@ -147,7 +147,7 @@ func (k *Kind) recipe(op operation) recipe {
 	case count:
 		return recipe{name: "count", base: k.files.count}
 	case check:
-		return recipe{name: "check", base: "any/check"}
+		return recipe{name: "check", base: k.files.check}
 	case release:
 		return recipe{"release", k.files.release, "note/release", "record/release", ""}
 	case revoke:

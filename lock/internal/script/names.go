@@ -15,6 +15,7 @@ const (
 	counterKey     = "redisson_lock_token:"
 	queueKey       = "redisson_lock_queue:"
 	deadlinesKey   = "redisson_lock_timeout:"
+	javaWaitsKey   = "holdfast_lock_waits:"
 	writerMarkKey  = "holdfast_rwlock_writer:"
 	readersMarkKey = "holdfast_rwlock_readers:"
 	sweepMarkKey   = "holdfast_sweep:"

@@ -44,7 +44,8 @@ func (r *Request) Renew(class conn.Class) *conn.Call { return r.call(renew, clas
 // Count sets the hold count to Entries. See [ParseOutcome].
 func (r *Request) Count() *conn.Call { return r.call(count, conn.Plain) }
 
-// Check asks whether the hold exists. See [ParseOutcome].
+// Check asks whether the hold exists. If others may have cut its lease (see
+// [Kind.Trust]), it is restored to TTL. See [ParseOutcome].
 func (r *Request) Check(class conn.Class) *conn.Call { return r.call(check, class) }
 
 // Release ends the hold after Linger, or takes a waiter's traces away. See
@@ -163,6 +164,8 @@ func (r *Request) encodeKey(call *conn.Call, name, serial string) {
 		ofLock(queueKey)
 	case "deadlines":
 		ofLock(deadlinesKey)
+	case "javaWaits":
+		ofLock(javaWaitsKey)
 	case "writerMark":
 		ofLock(writerMarkKey)
 	case "readersMark":
@@ -213,6 +216,8 @@ func (r *Request) encodeArg(call *conn.Call, name, serial string) {
 		call.Arg(r.Other)
 	case "count":
 		call.Int(int64(r.Entries))
+	case "relied":
+		call.Int(r.TTL.Milliseconds())
 	case "text":
 		call.Arg(r.Note)
 	case "cursor":

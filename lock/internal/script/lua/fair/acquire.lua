@@ -1,43 +1,66 @@
--- Joins the queue only if the caller will wait.
--- needs: fair/queue lib/refusal lib/prolong
+-- Joins the queue only if the caller will wait. A waiter asks again before
+-- PATIENCE is over, which refreshes its deadline.
+-- needs: fair/java lib/refusal lib/prolong
 -- shared: ttl waits
 
-local JAVA_WAIT = 300000 -- what a Java waiter takes off all scores as it leaves
+-- refusals has, by lock, what this run's last waiter was told and found. It
+-- holds for all who are queued behind the first, so each costs one command.
+local refusals = {}
+
+local function deadlineIn(found)
+  return integer(millis() + PATIENCE + (found.sums[field] or found.total))
+end
 
 -- enqueue adds the waiter, or gives it a new deadline where it stands.
-local function enqueue(now)
-  local deadline = now + PATIENCE
-  if mixed(now) then
-    for _, ahead in ipairs(redis.call('LRANGE', queue, 0, -1)) do
-      if ahead == field then
-        break
-      elseif not string.find(ahead, '/', 1, true) then
-        deadline = deadline + JAVA_WAIT
+local function enqueue(left, first, reply)
+  local found, mixed = {first = first, reply = reply, sums = {}, total = 0}, isMixed()
+  if not first then
+    redis.call('DEL', deadlines) -- the List may have been evicted alone
+  end
+  keep(left, mixed) -- first, so that waiters keep their places when memory is full
+  if mixed then
+    local javas
+    javas, found.sums = survey(left)
+    for _, java in ipairs(javas) do
+      found.total = java.sum
+      if java.behindOurs then
+        setTurn(java, PATIENCE)
       end
     end
   end
-  if redis.call('ZADD', deadlines, integer(deadline), field) == 1 then
-    redis.call('RPUSH', queue, field)
+  if redis.call('ZADD', deadlines, deadlineIn(found), field) == 1 and redis.call('RPUSH', queue, field) == 1 then
+    keep(left, false)
   end
-  keep(now)
+  refusals[lock] = found
 end
 
 local function run()
+  local found = refusals[lock]
+  if found and found.first ~= field and redis.call('ZADD', deadlines, 'XX', 'CH', deadlineIn(found), field) == 1 then
+    return found.reply
+  end
   local left = redis.call('PTTL', lock)
-  if left ~= -2 and redis.call('HEXISTS', lock, field) == 1 then
+  if left ~= -2 and redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
     prolong(lock, ttl)
     return 0
   end
-  local now = millis()
-  local first, deadline = head(now)
+  local first, deadline = head()
   if left == -2 and (not first or first == field) then
     redis.call('HSET', lock, field, '1')
     redis.call('PEXPIRE', lock, ttl)
-    leave()
+    if first then
+      leave()
+      keep(tonumber(ttl), isMixed())
+    end
+    refusals[lock] = nil
     return 0
   end
-  if waits == 'yes' then
-    enqueue(now)
+  if left == -2 and isJava(first) then -- the last message may have gone to a dead waiter
+    wake(first)
   end
-  return refusal(left == -2 and deadline - now or left)
+  local reply = refusal(left == -2 and deadline - millis() or left)
+  if waits == 'yes' then
+    enqueue(left, first, reply)
+  end
+  return reply
 end

@@ -5,8 +5,12 @@ local function micros()
   return time[1] * 1000000 + time[2]
 end
 
+local began
+
+-- millis is the same throughout a run.
 local function millis()
-  return math.floor(micros() / 1000)
+  began = began or math.floor(micros() / 1000)
+  return began
 end
 
 -- integer spells n with all its digits, as tostring does not.

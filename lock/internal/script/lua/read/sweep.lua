@@ -5,9 +5,10 @@
 -- Java's readers are never dropped, and keep the TTL as it is: in Redisson 3, a
 -- live one's timeout key can lapse.
 -- needs: lib/sweeper lib/publish
--- optional: recorded recordLock
+-- optional: recorded unmarked recordLock
 
 local SUFFIX = ':rwlock_timeout:1'
+local SLACK = 50 -- ms by which the lock may outlast its readers
 
 -- settle drops the dead among the declared readers. If those are all there are,
 -- it cuts the lock's TTL to the longest lease left.
@@ -17,7 +18,7 @@ local function settle()
     local reader = string.sub(KEYS[i], #tagged() + 2, -#SUFFIX - 1)
     local left = redis.call('PTTL', KEYS[i])
     if left < 0 and recorded then -- it may have been evicted
-      left = recorded((string.gsub(reader, ':[-+]', ':')))
+      left = recorded(unmarked(reader))
     end
     if left <= 0 then
       redis.call('HDEL', lock, reader)
@@ -25,17 +26,15 @@ local function settle()
       live, longest = live + 1, math.max(longest, left)
     end
   end
-  if redis.call('HLEN', lock) ~= live + 1 then
+  -- A needless write would make those who track the key look, and sweep, again.
+  if redis.call('HLEN', lock) ~= live + 1 or live > 0 and redis.call('PTTL', lock) <= longest + SLACK then
     return
   end
-  local shortened = redis.call('PTTL', lock) > longest + 1000
   redis.call('PEXPIRE', lock, live > 0 and string.format('%.0f', longest + 1) or '0')
   if recordLock then
     recordLock('*')
   end
-  if live == 0 or shortened then -- Java's waiters sleep for the TTL that they read
-    publish('redisson_rwlock:' .. tagged(), '0')
-  end
+  publish('redisson_rwlock:' .. tagged(), '0') -- waiters sleep for the TTL that they read
 end
 
 local function run()

@@ -1,10 +1,10 @@
 -- Where the server can evict, each slot has a record: a Hash with no TTL, which
 -- volatile-* policies never touch. It maps a held lock to "<deadline> <holder>",
--- where the holder is '*' unless there is just one. A reader has an entry of its
--- own too, since its timeout key can be evicted alone.
+-- where the holder is '*' unless there is just one. Each holder of a
+-- read-write lock or semaphore also has an entry of its own, under its field.
 -- needs: lib/clock
 -- keys: lock record
--- optional: timeout recorded recordLock
+-- optional: timeout recorded unmarked recordLock
 
 local function parse(entry)
   local deadline, holder = string.match(entry or '', '^(%d+) (.*)$')
@@ -15,6 +15,11 @@ end
 function recorded(name)
   local deadline, holder = parse(redis.call('HGET', record, name))
   return deadline > 0 and deadline - millis() or 0, holder
+end
+
+-- unmarked is a holder's field as it was before any sign was added.
+function unmarked(holder)
+  return (string.gsub(holder, ':[-+]', ':'))
 end
 
 local function write(name, ms, holder)

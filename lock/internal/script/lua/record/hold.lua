@@ -9,11 +9,10 @@ local function run()
   if type(reply) ~= 'number' or operation == 'renew' and reply ~= LIVE then
     return reply
   end
-  local fields = redis.call('HLEN', lock)
-  local sole = fields == 1 or fields == 2 and redis.call('HEXISTS', lock, 'mode') == 1
-  recordLock(sole and field or '*')
-  if timeout then
-    write(field, redis.call('PTTL', timeout), field)
+  local fields = redis.call('HLEN', lock) -- a mutex has one; the others add mode
+  recordLock(fields <= 2 and field or '*')
+  if fields > 1 then
+    write(field, redis.call('PTTL', timeout or lock), field)
   end
   return reply
 end

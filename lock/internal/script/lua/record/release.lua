@@ -3,14 +3,27 @@
 
 local unrecorded = run
 
--- onlyJavaRemains is asked since Java's unlock would leave the entry standing.
-local function onlyJavaRemains()
-  return redis.call('HLEN', lock) <= 32 and not string.find(table.concat(redis.call('HGETALL', lock)), '/', 1, true)
+local FEW = 64
+
+-- isGuarded reports whether a holder that keeps the record may remain. Java and
+-- older releases do not, and their unlock would leave the lock's entry standing.
+local function isGuarded()
+  local fields = redis.call('HLEN', lock)
+  if fields == 1 or fields > FEW then -- a mutex within its MinHold, or too many to read
+    return true
+  end
+  local hash = redis.call('HGETALL', lock)
+  for i = 1, #hash, 2 do
+    if hash[i] ~= 'mode' and recorded(unmarked(hash[i])) > 0 then
+      return true
+    end
+  end
+  return false
 end
 
 local function run()
   local reply = unrecorded()
-  if timeout then
+  if redis.call('HEXISTS', record, field) == 1 then
     write(field, tonumber(linger), field)
   end
   if reply == GONE then
@@ -18,10 +31,10 @@ local function run()
       write(lock, tonumber(linger), '*')
       publish(channel, '0')
     end
-  elseif onlyJavaRemains() then
-    write(lock, 0)
-  else
+  elseif isGuarded() then
     recordLock('*')
+  else
+    write(lock, 0)
   end
   return reply
 end

@@ -26,6 +26,8 @@ type attempt struct {
 	wake     chan struct{} // made before it is first Queued
 	deadline *time.Timer
 	pending  *conn.Call // its acquire, if it left with that still out
+
+	recordRefusal string // the code with which a try that had the eviction record failed
 }
 
 // progress is what a caller needs to know of its attempt.
@@ -131,6 +133,9 @@ func (a *attempt) judge(call *conn.Call) event {
 	switch answer.Verdict {
 	case script.Granted:
 		if err = a.lease.start(call.Sent, answer.Token); err == nil {
+			if a.recordRefusal != "" {
+				m.grantedWithoutRecord(a.recordRefusal)
+			}
 			return event{Kind: machine.Granted, Room: answer.Room}
 		}
 	case script.Busy:
@@ -150,7 +155,8 @@ func (a *attempt) judge(call *conn.Call) event {
 		return event{Kind: machine.Deferred, Err: err, Stands: machine.Pause(1, 0, jitter())}
 	case conn.Transient(err):
 		return event{Kind: machine.Failed, Err: err, Took: took(call), Jitter: jitter()}
-	case a.lease.forgoRecord(err):
+	case a.lease.forgoRecord(call):
+		a.recordRefusal = conn.Code(err)
 		return event{Kind: machine.Repeat}
 	}
 	return event{Kind: machine.Rejected, Err: err}

@@ -75,12 +75,14 @@ type Client struct {
 	serial   atomic.Uint64
 
 	lifecycle
-	retrier      retrier
-	sweeper      sweeper
-	gates        gates
-	held         tracker // keys that it holds
-	awaited      tracker // keys that it waits for or watches
-	recordDenied sync.Once
+	retrier retrier
+	sweeper sweeper
+	gates   gates
+	held    tracker // keys that it holds
+	awaited tracker // keys that it waits for or watches
+
+	recordsAgainAt atomic.Int64 // by now
+	recordWarning  sync.Once
 
 	// mu guards what follows, and each queue's machine. The loss signal never
 	// takes it.

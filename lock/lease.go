@@ -70,12 +70,6 @@ func (l *lease) start(sent time.Time, token int64) error {
 		c.holds.done()
 		return err
 	}
-	if l.unrecorded.Load() {
-		c.recordDenied.Do(func() {
-			c.dog.Warn("holdfast: the server can evict locks, and refuses the record that would guard them; "+
-				"allow the keys holdfast_leases:* and TIME, or set maxmemory-policy to noeviction", "lock", l.mutex.terms.Name)
-		})
-	}
 	return nil
 }
 
@@ -110,7 +104,7 @@ func (l *lease) Renew(length time.Duration, retry bool) {
 	r.Steady = !m.terms.Fixed && m.minHold == 0
 	m.client.conn.Send(r.Renew(class), func(call *conn.Call) {
 		if err := l.verify(call); err != nil {
-			l.forgoRecord(err)
+			l.forgoRecord(call)
 			l.watch.Fail(err)
 		} else {
 			l.watch.Confirm(call.Sent, length)

@@ -166,7 +166,7 @@ func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.Lease
 		e.Kind, err = machine.NotFound, causeOf(outcome.Fate)
 	case conn.Transient(err) && t == mayRetry:
 		e.Kind, e.MayHaveRun = machine.Unanswered, mayHaveRun(call)
-	case l.forgoRecord(err):
+	case l.forgoRecord(call):
 		e.Kind, e.MayHaveRun = machine.Unanswered, true
 	}
 	if outcome.Sweep {

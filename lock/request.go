@@ -14,7 +14,7 @@ import (
 type subject struct {
 	mutex      *Mutex
 	serial     uint64
-	unrecorded atomic.Bool // the server refused the eviction record
+	unrecorded atomic.Bool // the server may have refused the eviction record
 }
 
 func (s *subject) id() script.ID { return script.ID{Client: s.mutex.client.id, Serial: s.serial} }
@@ -25,19 +25,6 @@ func (s *subject) request() script.Request {
 		Conn: m.client.conn, Kind: m.kind, Key: m.key, ID: s.id(),
 		Permits: m.permits, Fenced: m.fenced, Note: m.note, Record: s.recorded(),
 	}
-}
-
-func (s *subject) recorded() bool { return s.mutex.server().Evicts && !s.unrecorded.Load() }
-
-// forgoRecord reports whether err may be a refusal of the eviction record, by an
-// ACL or a proxy. If so, later requests about s go without it. Each subject finds
-// that out for itself, so that one forbidden name cannot weaken the others.
-func (s *subject) forgoRecord(err error) bool {
-	switch conn.Code(err) {
-	case "NOPERM", "CROSSSLOT", "ERR":
-		return !conn.Transient(err) && s.recorded() && !s.unrecorded.Swap(true)
-	}
-	return false
 }
 
 // reply is the last call of a request.
@@ -56,7 +43,7 @@ func (s *subject) ask(ctx context.Context, build func(*script.Request) *conn.Cal
 		if c.conn.Start(ctx, call); !call.Wait(ctx) {
 			break
 		}
-		if s.forgoRecord(call.Err) {
+		if s.forgoRecord(call) {
 			continue
 		}
 		if !conn.Transient(call.Err) || failures > c.retries || c.open.Err() != nil {

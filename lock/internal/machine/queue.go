@@ -339,6 +339,10 @@ func (s *step[C]) move(a *Attempt[C], state AttemptState) {
 func (s *step[C]) dispatch() {
 	for s.state == Ready && s.asking < s.room && s.line.firstQueued() != nil {
 		a := s.line.firstQueued()
+		// The last of those who waited ends their turn, so it must not overtake.
+		if s.listening && s.asking > 0 && !a.Followed() {
+			return
+		}
 		a.heard = s.messages
 		s.asking++
 		s.move(a, Asking)

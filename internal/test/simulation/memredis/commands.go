@@ -243,7 +243,10 @@ func zscore(e *entry, args []string) resp.Value {
 }
 
 func zadd(e *entry, args []string) (resp.Value, bool) {
-	option := ""
+	option, countsChanges := "", len(args) > 1 && strings.EqualFold(args[1], "CH")
+	if countsChanges {
+		args = slices.Delete(slices.Clone(args), 1, 2)
+	}
 	if len(args)%2 == 1 {
 		option, args = strings.ToUpper(args[0]), args[1:]
 	}
@@ -253,16 +256,19 @@ func zadd(e *entry, args []string) (resp.Value, bool) {
 	if e.scores == nil {
 		e.scores = map[string]float64{}
 	}
-	before, changed := len(e.scores), false
+	before, changed := len(e.scores), 0
 	for pair := range slices.Chunk(args, 2) {
 		next := score(pair[0])
 		old, found := e.scores[pair[1]]
 		if found && (option == "NX" || next == old || option == "GT" && next < old) || !found && option == "XX" {
 			continue
 		}
-		e.scores[pair[1]], changed = next, true
+		e.scores[pair[1]], changed = next, changed+1
 	}
-	return integer(len(e.scores) - before), changed
+	if countsChanges {
+		return integer(changed), changed > 0
+	}
+	return integer(len(e.scores) - before), changed > 0
 }
 
 // between returns the members whose scores are within two bounds, in order.

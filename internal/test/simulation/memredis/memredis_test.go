@@ -23,7 +23,7 @@ var forms = []string{
 	"HSCAN k 0 COUNT 100", "HRANDFIELD k 3 WITHVALUES",
 	"LLEN k", "LINDEX k n", "LRANGE k n n", "RPUSH k f f", "LPOP k", "LREM k 0 f", "LREM k 1 f",
 	"ZCARD k", "ZSCORE k f", "ZCOUNT k b b", "ZRANGE k n n WITHSCORES", "ZRANGEBYSCORE k b b LIMIT 0 2",
-	"ZADD k n f n f", "ZADD k 1798761600000 f", "ZADD k NX n f", "ZADD k XX n f", "ZADD k GT n f", "ZREM k f", "ZREMRANGEBYSCORE k b b",
+	"ZADD k n f n f", "ZADD k 1798761600000 f", "ZADD k NX n f", "ZADD k XX n f", "ZADD k XX CH n f", "ZADD k GT n f", "ZREM k f", "ZREMRANGEBYSCORE k b b",
 }
 
 var choices = map[string][]string{

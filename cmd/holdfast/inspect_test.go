@@ -311,3 +311,19 @@ func TestFinishedJob(t *testing.T) {
 	h.run("unlock", "nightly").omits("waiting").says(0, "nightly")
 	h.run("run", "-n", "nightly", "true").want(0, "")
 }
+
+func TestListUnderAPrefix(t *testing.T) {
+	// A server that evicts has every side key.
+	h, redis := setUp(t, "maxmemory 100mb", "maxmemory-policy volatile-lru")
+	const prefix = `a*[\?:`
+	h.hold("--prefix", prefix, "--fence", "-s", "job")
+	h.hold("--prefix", prefix, "--fair", "other")
+	h.hold("--prefix", "ab", "job")
+	if keys := redis.Strings(t, "KEYS", "holdfast_leases:*"); len(keys) == 0 {
+		t.Fatal("the server has no record keys")
+	}
+	h.wantListed([]string{"job", "other"}, "--prefix", prefix)
+	h.with("HOLDFAST_PREFIX="+prefix).wantListed([]string{"job"}, "j*")
+	h.wantListed([]string{prefix + "job", prefix + "other", "abjob"})
+	h.wantListed(nil, "--prefix", "a?")
+}

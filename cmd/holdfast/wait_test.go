@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/lock"
 )
 
 func TestWait(t *testing.T) {
@@ -134,8 +136,40 @@ func TestOutageIsNeverBusy(t *testing.T) {
 	}
 }
 
+func TestWaitLimitDoesNotRetryAWrongPassword(t *testing.T) {
+	h, redis := setUp(t, "user app on >secret ~* &* +@all")
+	h.run("run", "--url", "redis://app:wrong@"+redis.Addr, "-w", "1h", "job", "true").says(125, "password")
+}
+
 func TestNonblockWithWaitLimitDoesNotWaitForAHolder(t *testing.T) {
 	h, _ := setUp(t)
 	h.hold("job")
 	h.run("run", "-n", "-w", "1h", "job", "echo", "ran").want(1, "")
+}
+
+func TestRestartDoesNotSkipANightlyJob(t *testing.T) {
+	slow(t)
+	h, redis := setUp(t)
+	witness := harness.Dial(t, redis.URL())
+	harness.Take(t.Context(), t, witness.Mutex("other"))
+	restarted := time.Now()
+	if err := redis.Restart(); err != nil {
+		t.Fatal(err)
+	}
+	redistest.Eventually(t, "the quarantine", func() bool { return errors.As(witness.Ping(t.Context()), new(*lock.QuarantineError)) })
+
+	const lease = 3 * time.Second
+	var hosts []*process
+	for range 2 {
+		hosts = append(hosts, h.start("run", "-n", "-E", "0", "--lease", lease.String(), "--min-hold", "1m", "nightly", "-c", "echo ran >>log"))
+	}
+	// A limit that was asked for is kept, and the error says why.
+	h.run("run", "-w", "0.2", "-E", "0", "nightly", "true").says(125, "restart")
+	// It covers a lease that is longer than the library's default limit.
+	h.run("run", "-w", "0.2", "--lease", "10m30s", "long", "true").says(125, "quarantine for 10m")
+	for _, p := range hosts {
+		p.wait().want(0, "")
+	}
+	h.wantFile("log", "ran\n")
+	harness.WantWithin(t, "the quarantine", time.Since(restarted), lease, time.Hour)
 }

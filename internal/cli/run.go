@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/internal/cli/job"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/watchdog"
@@ -119,6 +120,11 @@ func (r *runCommand) execute(args arguments) (int, error) {
 	cfg, err := r.config()
 	if err != nil {
 		return exitFailure, err
+	}
+	if r.lease > conn.DefaultQuarantine {
+		// A holder that is cut off works on for most of its lease. This only lifts
+		// the cap; the quarantine is still about one lease.
+		cfg.Quarantine = 2 * r.lease
 	}
 	if r.verbose {
 		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))

@@ -194,6 +194,7 @@ func TestBesideTheReleasedCommand(t *testing.T) {
 	for _, config := range []string{"maxmemory-policy noeviction", "maxmemory-policy volatile-lru"} {
 		t.Run(config, func(t *testing.T) {
 			commands := func(t *testing.T) (old, current command) {
+				t.Parallel()
 				redis := redistest.Start(t, "maxmemory 100mb", config)
 				sh := newShell(t, t.TempDir()).with("HOLDFAST_URL=" + redis.URL())
 				return command{sh, redis, "released", oldProgram}, command{sh, redis, "current", newProgram}

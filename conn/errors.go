@@ -75,6 +75,8 @@ func dialError(err error, secure bool) error {
 	switch cause := outage.cause; {
 	case strings.Contains(cause.Error(), "does not look like a TLS handshake"):
 		return fmt.Errorf("%w (use redis:// if the server has no TLS)", refusedError{outage})
+	case containsAny(cause.Error(), "legacy Common Name", "not valid for any names", "any IP SANs"):
+		return fmt.Errorf("%w (if it has no alternative names, add ?ssl_check_hostname=false to check only its issuer)", refusedError{outage})
 	case isRefusal(cause) && (Code(cause) == "NOAUTH" || !Transient(cause)):
 		return refusedError{outage}
 	case isRefusal(cause), errors.As(cause, &op) && op.Op == "dial":

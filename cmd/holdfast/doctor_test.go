@@ -3,7 +3,13 @@
 package main
 
 import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,20 +18,94 @@ import (
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-func TestDoctorOnAHealthyServer(t *testing.T) {
-	h, redis := setUp(t, "appendonly yes")
-	h.run("doctor").omits("warn", "FAIL", "fix:").says(0,
-		"ok server "+redis.Addr, "ok round trip", "ok eviction noeviction", "ok persistence", "ok replicas none",
-		"ok rights", "ok lock", "ok renewal", "ok wakeup")
-	if keys := redis.Strings(t, "KEYS", "*"); len(keys) > 0 {
-		t.Errorf("doctor left %q behind", keys)
+// How doctor's last lines begin, for a guarantee that does not hold.
+const (
+	brokenRestart    = "BROKEN No second holder after a restart"
+	brokenFailover   = "BROKEN No second holder after a failover"
+	brokenContinuity = "BROKEN A hold outlasts a failover"
+)
+
+// clean checks that doctor found no problem, and printed the texts.
+func (o outcome) clean(texts ...string) {
+	o.t.Helper()
+	o.omits("warn", "FAIL", "BROKEN").says(0, texts...)
+}
+
+func wantNoKeys(t *testing.T, servers ...*redistest.Server) {
+	t.Helper()
+	for _, s := range servers {
+		harness.Equal(t, "the keys left behind", nil, s.Strings(t, "KEYS", "*"))
 	}
 }
 
-func TestDoctorWarns(t *testing.T) {
-	h, _ := setUp(t, "maxmemory-policy volatile-lru")
-	h.run("doctor").says(0, "warn eviction volatile-lru", "fix: set maxmemory-policy to noeviction",
-		"warn persistence", "fix: set appendonly yes")
+func TestDoctorOnASoundServer(t *testing.T) {
+	h, redis := setUp(t, "appendonly yes")
+	h.run("doctor").omits("fix:", "unknown").clean(
+		"ok server "+redis.Addr, "ok round trip", "ok rights", "ok lock", "ok renewal", "ok unlock", "ok wakeup", "ok tracking",
+		"ok expiry", "ok eviction noeviction", "ok kinds", "ok restart", "ok persistence", "ok replicas none", "holds A lock has one holder")
+	wantNoKeys(t, redis)
+}
+
+func TestDoctorPrintsJSON(t *testing.T) {
+	h, redis := setUp(t, redistest.Evicting("allkeys-lru")...)
+	out := h.run("doctor", "--json", "--lease", "1m")
+	out.says(0)
+	type check struct{ Server, Check, Verdict string }
+	var report struct {
+		Verdict    string
+		Checks     []check
+		Guarantees []struct{ Name, Status, Cause, Fix string }
+	}
+	harness.Must(t, json.Unmarshal([]byte(out.stdout), &report))
+	harness.Equal(t, "the verdict", "warn", report.Verdict)
+	for _, want := range []check{{redis.Addr, "eviction", "warn"}, {redis.Addr, "persistence", "note"}, {redis.Addr, "restart", "note"}} {
+		if !slices.Contains(report.Checks, want) {
+			t.Errorf("no check is %v: %v", want, report.Checks)
+		}
+	}
+	statuses := map[string]string{}
+	for _, g := range report.Guarantees {
+		statuses[g.Name] = g.Status
+		if g.Name == "eviction" && (!strings.Contains(g.Cause, "allkeys-lru") || !strings.Contains(g.Fix, "noeviction")) {
+			t.Errorf("the cause or the fix is missing: %+v", g)
+		}
+	}
+	harness.Equal(t, "the guarantees", map[string]string{
+		"exclusion": "holds", "restart": "holds", "failover": "n/a", "eviction": "broken",
+		"continuity": "n/a", "notice": "holds", "wakeup": "holds", "kinds": "holds",
+	}, statuses)
+}
+
+func TestDoctorProvesTheGuardAgainstEviction(t *testing.T) {
+	h, redis := setUp(t, redistest.Evicting("volatile-lru")...)
+	h.run("doctor").clean("ok eviction volatile-lru", "the name stayed taken")
+	wantNoKeys(t, redis)
+}
+
+func TestDoctorNoticesCommandsThatAreRenamedAway(t *testing.T) {
+	slow(t)
+	for renamed, says := range map[string][]string{
+		"WAIT CLIENT": {"lacks WAIT", "lacks CLIENT ID, CLIENT TRACKING", "warn replicas none confirms", brokenFailover, "warn tracking", "BROKEN A holder is told"},
+		"INFO":        {"lacks INFO", "warn restart", brokenRestart, "warn eviction unknown", "unknown No second holder when memory", "ok replicas 1"},
+		"SCRIPT":      {"lacks SCRIPT LOAD, SCRIPT EXISTS", "warn restart a client that starts after", brokenRestart},
+		"TIME":        {"lacks TIME", "warn kinds fencing tokens fail", "ok lock"},
+	} {
+		t.Run(renamed, func(t *testing.T) {
+			var lines []string
+			for command := range strings.FieldsSeq(renamed) {
+				lines = append(lines, "rename-command "+command+" hidden"+command)
+			}
+			h, redis := setUp(t, append(lines, "repl-diskless-sync-delay 0")...)
+			replica := redistest.Start(t)
+			harness.Must(t, replica.Follow(redis))
+			redis.Must(t, "SET", "ready", "1")
+			redistest.Eventually(t, "the replica to confirm", func() bool {
+				role, _ := redis.Do("ROLE")
+				return replica.Exists(t, "ready") && len(role.At(2).Elems) == 1 && (role.At(2).At(0).At(2).Str != "0" || role.At(1).Int == 0)
+			})
+			h.run("doctor").omits("none is missing").says(0, says...)
+		})
+	}
 }
 
 func TestDoctorOnASlowLink(t *testing.T) {
@@ -38,10 +118,84 @@ func TestDoctorOnASlowLink(t *testing.T) {
 
 func TestDoctorFails(t *testing.T) {
 	h, redis := setUp(t, "maxmemory 1")
-	h.run("doctor").says(1, "FAIL lock", "fix: free some memory")
+	h.run("doctor").omits("holds").says(1, "FAIL lock", "fix: free some memory", "BROKEN A lock has one holder")
 	h.run("doctor", "--url", "redis://nobody:hunter2@"+redis.Addr).omits("hunter2").says(1, "FAIL server", "fix: give the right user")
 	redis.Kill()
 	h.run("doctor").says(1, "FAIL server", "refused")
+	h.run("doctor", "--json").says(1, `"verdict": "fail"`)
+}
+
+// A proxy stands in for servers that differ from Redis, by changing one word of
+// what passes.
+func TestDoctorFailsAServerThatMisbehaves(t *testing.T) {
+	slow(t)
+	for name, tc := range map[string]struct {
+		match          proxy.Match
+		from, to, says string
+	}{
+		// As on Kvrocks, PTTL does not say -2 after the last field has gone.
+		"a TTL outlives its Hash": {proxy.Request("redis.call"), "'HDEL'", "'HGET'", "FAIL unlock"},
+		"renewals do nothing":     {proxy.Request(proxy.Word("renew")), "EVALSHA", "UNKNOWN", "FAIL renewal"},
+		"keys expire late":        {proxy.Request(proxy.Word("PEXPIRE")), "$3\r\n200\r\n", "$6\r\n200000\r\n", "FAIL expiry a key outlived its TTL"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, redis := setUp(t)
+			link := proxy.Start(t, redis.Addr)
+			rule := link.On(tc.match, proxy.Rewrite(tc.from, tc.to))
+			h.run("doctor", "--url", link.URL()).says(1, tc.says)
+			harness.Equal(t, "whether the proxy changed anything", true, rule.Fired())
+		})
+	}
+}
+
+// balance spreads connections over the servers in turn, and returns its address.
+func balance(t *testing.T, servers ...*redistest.Server) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	harness.Must(t, err)
+	var running sync.WaitGroup
+	t.Cleanup(func() {
+		_ = listener.Close()
+		running.Wait()
+	})
+	pipe := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	running.Go(func() {
+		for i := 0; ; i++ {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			server, err := net.Dial("tcp", servers[i%len(servers)].Addr)
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			running.Go(func() { pipe(client, server) })
+			running.Go(func() { pipe(server, client) })
+		}
+	})
+	return listener.Addr().String()
+}
+
+func TestDoctorOnOneAddressForSeveralServers(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	primary, replicas := redistest.Config{}.StartReplicated(t, 1)
+	h := newHost(t, balance(t, primary, replicas[0]))
+	h.run("doctor").clean("ok replicas 1", "note failover", "unknown A hold outlasts a failover")
+	h.run("doctor", "--url", balance(t, redistest.Start(t), redistest.Start(t))).says(1, "FAIL lock")
+}
+
+func TestDoctorWaitsOutAQuarantine(t *testing.T) {
+	slow(t)
+	h, redis := setUp(t)
+	witness := harness.Dial(t, redis.URL())
+	held := harness.Take(t.Context(), t, witness.Mutex("job"))
+	harness.Must(t, redis.Restart())
+	harness.WantFailure(t, harness.AwaitEnd(t, held))
+	h.run("doctor").clean("ok lock", "note quarantine", "Redis restarted")
 }
 
 // The fixes are applied as printed, and must leave nothing to complain of.
@@ -51,14 +205,16 @@ func TestDoctorsACLFixesWork(t *testing.T) {
 		code  int
 		says  []string
 	}{
-		"no commands":    {"~* &* +ping", 1, []string{"FAIL rights", "+evalsha", "+pexpire", "FAIL lock"}},
-		"no channels":    {"~* resetchannels +@all -@dangerous", 0, []string{"&redisson_*", "+info", "warn wakeup", "ok renewal"}},
-		"other keys":     {"~web:* &* +@all", 1, []string{"FAIL rights", "~app:*", "--prefix"}},
-		"only lock keys": {"~app:* &* +@all", 0, []string{"warn rights", "ok lock"}},
+		"no commands":       {"~* &* +ping", 1, []string{"FAIL rights", "+evalsha", "+pexpire", "FAIL lock"}},
+		"no channels":       {"~* resetchannels +@all -@dangerous", 0, []string{"&redisson_*", "+info", "warn wakeup", "warn tracking", "warn restart INFO is refused", "warn eviction unknown", "ok renewal"}},
+		"other keys":        {"~web:* &* +@all", 1, []string{"FAIL rights", "~app:*", "--prefix"}},
+		"no scripts' cache": {"~* &* +@all -script", 0, []string{"+script|load +script|exists", "warn restart"}},
+		"no record":         {"~app:* ~*{app:* &* +@all", 0, []string{"~holdfast_leases:*", "warn eviction volatile-lru", "two clients were granted"}},
+		"only lock keys":    {"~app:* &* +@all", 0, []string{"warn rights", "ok lock", "warn kinds fencing tokens fail"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			slow(t)
-			h, redis := setUp(t, "appendonly yes", "user app on >secret "+tc.rules)
+			h, redis := setUp(t, append(redistest.Evicting("volatile-lru"), "user app on >secret "+tc.rules)...)
 			h = h.with("HOLDFAST_URL=redis://app:secret@" + redis.Addr)
 			before := h.run("doctor", "--prefix", "app:", "--timeout", "1s")
 			before.says(tc.code, tc.says...)
@@ -94,7 +250,7 @@ func TestCluster(t *testing.T) {
 	h.wantListed(names)
 
 	doctor := h.run("doctor")
-	doctor.says(0, "cluster", "warn replicas", "ok rights", "ok lock", "ok renewal", "ok wakeup")
+	doctor.says(0, "cluster", "warn failover no replica is ready", "ok rights", "ok lock", "ok renewal", "ok wakeup")
 	for _, node := range cluster.Nodes {
 		doctor.says(0, "ok server "+node.Addr)
 	}
@@ -102,13 +258,74 @@ func TestCluster(t *testing.T) {
 	h.run("run", "--fence", "b", "holdfast", "status", "b").says(0, "held")
 }
 
+func TestDoctorOnASoundCluster(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	cluster := redistest.ClusterConfig{Replicas: 1, NodeTimeout: 10 * time.Second}.Start(t)
+	h := newHost(t, cluster.URL())
+	out := h.run("doctor")
+	out.clean("ok replicas 1", "ok failover cluster-node-timeout is 10s", "holds No second holder after a failover", "holds A hold outlasts a failover")
+	harness.Equal(t, "the primaries with a trial lock", 3, strings.Count(out.stdout, "ok    renewal"))
+	wantNoKeys(t, cluster.Primaries()...)
+	h.run("doctor", "--prefix", "{app}:", "--lease", "15s").says(0, "none of these locks' slots", brokenContinuity,
+		"fix: set cluster-node-timeout to 1000 or less, or use a lease of at least 30s")
+}
+
 func TestSentinel(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	sentinel := redistest.SentinelConfig{Node: redistest.Config{Password: password}, DownAfter: 10 * time.Second}.Start(t)
+	h := newHost(t, sentinel.URL())
+	h.hold("job")
+	h.wantListed([]string{"job"})
+	// These sentinels want no password, and the string names only one of them.
+	h.run("doctor", "--url", sentinel.Sentinels[0].Addr+",serviceName="+redistest.MasterName+",password="+password).clean(
+		"ok server "+sentinel.Nodes[0].Addr, "sentinel", "ok replicas 1", "ok sentinels 3 of 3", "ok failover", "holds A hold outlasts a failover")
+	h.run("doctor", "--url", sentinel.Nodes[1].URL()).says(1, "fix: point the URL at the primary")
+
+	for _, s := range sentinel.Sentinels {
+		s.Must(t, "SENTINEL", "SET", redistest.MasterName, "down-after-milliseconds", "30000")
+	}
+	h.run("doctor").says(0, "warn failover down-after-milliseconds is 30s", brokenContinuity, "fix: set down-after-milliseconds to 10000 or less")
+	h.run("doctor", "--url", sentinel.Nodes[0].URL()).says(0, "warn sentinels they watch this server", brokenFailover)
+}
+
+func TestDoctorOnAReplicaThatSentinelsDoNotList(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	sentinel := redistest.SentinelConfig{Replicas: 2, DownAfter: 10 * time.Second}.Start(t)
+	h, hidden := newHost(t, sentinel.URL()), sentinel.Nodes[2]
+	hidden.Must(t, "CONFIG", "SET", "replica-announced", "no")
+	redistest.Eventually(t, "a sentinel to stop listing it", func() bool {
+		return len(sentinel.Sentinels[0].Must(t, "SENTINEL", "REPLICAS", redistest.MasterName).Elems) == 1
+	})
+	h.run("doctor").says(0, "warn replicas sentinels can promote 1 that they do not list", brokenFailover)
+	hidden.Must(t, "CONFIG", "SET", "replica-priority", "0")
+	h.run("doctor").clean("ok replicas 2")
+}
+
+func TestDoctorOnADegradedSentinelGroup(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	sentinel := redistest.SentinelConfig{}.Start(t)
 	h := newHost(t, sentinel.URL())
-	h.hold("job")
-	h.wantListed([]string{"job"})
-	h.run("doctor").says(0, "ok server "+sentinel.Nodes[0].Addr, "sentinel", "ok replicas 1", "ok wakeup")
-	h.run("doctor", "--url", sentinel.Nodes[1].URL()).says(1, "fix: point the URL at the primary")
+	sentinel.Nodes[1].Kill()
+	redistest.Eventually(t, "the replica to count as dead", func() bool {
+		return !slices.ContainsFunc(sentinel.Sentinels, func(s *redistest.Server) bool {
+			return !strings.Contains(s.Must(t, "SENTINEL", "REPLICAS", redistest.MasterName).At(0).Field("flags").Str, "s_down")
+		})
+	})
+	sentinel.Sentinels[2].Kill()
+	h.run("doctor").says(0, "warn replicas one that can be promoted is away", brokenFailover,
+		"note sentinels "+sentinel.Sentinels[2].Addr, "2 of 3 answered", "warn failover no replica is ready", brokenContinuity)
+}
+
+func TestDoctorOnAnotherGroupsSentinel(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	sentinel := redistest.SentinelConfig{}.Start(t)
+	monitor := fmt.Sprintf("sentinel monitor %s 127.0.0.1 %d 1", redistest.MasterName, redistest.Start(t).Port)
+	stranger := redistest.Config{Sentinel: true, Lines: []string{monitor}}.Start(t)
+	h := newHost(t, strings.Replace(sentinel.URL(), "/"+redistest.MasterName, ","+stranger.Addr+"/"+redistest.MasterName, 1))
+	h.run("doctor").says(0, "warn sentinels they name different primaries", brokenFailover)
 }

@@ -106,7 +106,8 @@ func TestCertificateWithNoAlternativeNames(t *testing.T) {
 	ca := redistest.NewCA(t).Issue(t)
 	redis := redistest.Config{TLS: ca}.Start(t)
 	h := newHost(t, "rediss://"+redis.TLSAddr)
-	h.run("list", "--cacert", ca.CAFile).says(125, "certificate")
+	h.run("list", "--cacert", ca.CAFile).says(125, "certificate", "ssl_check_hostname=false")
+	h.run("doctor", "--insecure").clean("note tls")
 	h.run("list", "--insecure", "--url", redis.TLSAddr).says(0, "KIND")
 
 	h = newHost(t, "rediss://"+redis.TLSAddr+"?ssl_check_hostname=false")
@@ -144,4 +145,20 @@ func TestCertificateIsRenewedDuringARun(t *testing.T) {
 	redis.Must(t, "CONFIG", "SET", "tls-ca-cert-file", renewed.CAFile)
 	reconnect()
 	p.release().says(0, "held")
+}
+
+func TestPrefixComesFromTheFlagTheEnvironmentOrTheURL(t *testing.T) {
+	h, redis := setUp(t)
+	h = h.with("HOLDFAST_URL=" + redis.URL() + "?keyPrefix=url:")
+	inEnv := h.with("HOLDFAST_PREFIX=env:\r\n")
+	h.hold("a")
+	inEnv.hold("b")
+	inEnv.hold("--prefix", "flag:", "c")
+	for _, key := range []string{"url:a", "env:b", "flag:c"} {
+		harness.Equal(t, "whether "+key+" exists", true, redis.Exists(t, key))
+	}
+	inEnv.wantListed([]string{"b"})
+	inEnv.run("status", "b").says(0, "held")
+	inEnv.run("unlock", "--force", "b").says(0)
+	harness.Equal(t, "whether env:b exists", false, redis.Exists(t, "env:b"))
 }

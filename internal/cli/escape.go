@@ -35,7 +35,7 @@ func printable(s string) string {
 
 // outputJSON prints v, escaping also what package json lets through: DEL, the
 // C1 controls, and invisible and direction-changing characters.
-func outputJSON[T lockView | []lockView](v T) error {
+func outputJSON[T lockView | []lockView | report](v T) error {
 	data, err := json.MarshalIndent(v, "", "  ")
 	if err != nil {
 		return err

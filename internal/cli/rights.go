@@ -2,9 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/holdfast/holdfast/conn"
@@ -12,89 +13,147 @@ import (
 
 // A need is a group of commands, and what happens without them.
 type need struct {
-	without verdict
+	without grade
 	effect  string
 	probes  []string
 }
 
-// Redis checks the ACL before a command's values and before a cluster's
-// redirect, so a probe can be a command that changes nothing: its key is
-// absent, or a value is wrong on purpose. KEY and CHANNEL are the trial lock's,
-// and SIDEKEY is named like the keys that some locks keep beside their own.
+// A probe changes nothing: its key is absent, or it has an argument too many.
+// The words in capitals after a command stand for the keys and the channel of
+// the trial lock; see subjects.
 var (
 	needs = []need{
-		{failure, "locks fail", []string{
-			"EVAL return 0", "EVALSHA 0 0", "HDEL KEY f", "HEXISTS KEY f", "HSET KEY f v odd", "PEXPIRE KEY 1", "PTTL KEY",
+		{failed, "locks fail", []string{
+			"EVAL return 1 KEY", "EVALSHA 0 1 KEY", "HDEL KEY f", "HEXISTS KEY f", "HSET KEY f v odd", "PEXPIRE KEY 1", "PTTL KEY",
 		}},
-		{warning, "status, unlock, tokens or other kinds of lock fail", []string{
-			"TIME", "DEL KEY", "EXISTS KEY", "HGET KEY f", "HGETALL KEY", "HLEN KEY",
-			"GET SIDEKEY", "SET SIDEKEY v XX", "PERSIST SIDEKEY", "LINDEX SIDEKEY 0", "LPOP SIDEKEY",
+		{weakened, "status, unlock, tokens, notes or other kinds of lock fail", []string{
+			"TIME", "DEL KEY", "EXISTS KEY", "HGET KEY f", "HGETALL KEY", "HLEN KEY", "HSCAN KEY 0",
+			"GET OURKEY", "GET HOLDKEY", "SET SIDEKEY v XX", "PERSIST SIDEKEY", "LINDEX SIDEKEY 0", "LPOP SIDEKEY",
 			"LRANGE SIDEKEY 0 0", "LREM SIDEKEY 0 v", "ZADD SIDEKEY XX 0 v", "ZCOUNT SIDEKEY 0 0",
 			"ZREM SIDEKEY v", "ZSCORE SIDEKEY v",
 			"RPUSH SIDEKEY v", "INCR SIDEKEY", "PEXPIRE SIDEKEY 0", "DEL SIDEKEY", // written, then removed
 		}},
-		{warning, "holdfast list fails", []string{"SCAN 0 COUNT 1"}},
-		{warning, "a failover can lose a lock", []string{"INFO replication", "WAIT 0 1"}},
-		{warning, "a dead connection is noticed late", []string{"PING"}},
-		{warning, "a deleted lock is noticed only at its next renewal", []string{
-			"CLIENT ID", "CLIENT TRACKING maybe", "SUBSCRIBE __redis__:invalidate", "UNSUBSCRIBE __redis__:invalidate",
-		}},
-		{warning, "waiters poll", []string{"PUBLISH CHANNEL 0", "SUBSCRIBE CHANNEL", "UNSUBSCRIBE CHANNEL"}},
+		{weakened, "holdfast list fails", []string{"SCAN 0 COUNT 1"}},
+		{weakened, "a restart or a failover can lose a lock", []string{"INFO", "WAIT 1 1", "SCRIPT LOAD return", "SCRIPT EXISTS 0"}},
+		{weakened, "a dead connection is noticed late", []string{"PING"}},
+		{weakened, "a deleted lock is noticed only at its next renewal", []string{"CLIENT ID", "CLIENT TRACKING OFF", "SUBSCRIBE CHANGES", "UNSUBSCRIBE CHANGES"}},
+		{weakened, "waiters poll or crowd", []string{"PUBLISH CHANNEL 0", "PUBSUB NUMSUB x", "SUBSCRIBE CHANNEL", "UNSUBSCRIBE CHANNEL"}},
 	}
-	clusterNeeds = []need{
-		{warning, "locks can fail during resharding or failover", []string{"CLUSTER NODES", "CLUSTER SLOTS", "ASKING"}},
-	}
+	clusterNeed  = need{weakened, "locks can fail during resharding", []string{"ASKING"}}
+	evictionNeed = need{weakened, "an evicted lock is not guarded, or its record stays", []string{"HDEL RECORD holdfast-doctor", "HRANDFIELD RECORD 0"}}
 )
 
-func (d *doctorCommand) checkRights(ctx context.Context, addr string) []finding {
-	all := needs
-	if d.nodes.Mode() == conn.Cluster {
-		all = slices.Concat(clusterNeeds, needs)
+// subject is a key or channel, and the ACL rule that gives all of its kind.
+type subject struct{ name, rule string }
+
+func (c *checkup) subjects() map[string]subject {
+	key, prefix := c.prefix+c.name, cmp.Or(literal(c.prefix), "PREFIX")
+	sideRule := "~*{" + strings.TrimPrefix(prefix, "{") + "*"
+	if strings.Contains(prefix, "{") {
+		sideRule = "~*" + prefix + "*"
 	}
-	var findings []finding
-	for _, n := range all {
-		var rules []string
-		for _, probe := range n.probes {
-			if rule := d.missingRule(ctx, addr, probe); rule != "" && !slices.Contains(rules, rule) {
-				rules = append(rules, rule)
-			}
-		}
-		if len(rules) > 0 {
-			fix := fmt.Sprintf("ACL SETUSER %s %s", word(cmp.Or(d.user, "default")), strings.Join(rules, " "))
-			findings = append(findings, finding{n.without, "rights", "some are missing, so " + n.effect, fix})
-		}
+	tag := 1
+	for conn.Slot(strconv.Itoa(tag)) != conn.Slot(key) {
+		tag++
 	}
-	if len(findings) == 0 {
-		return []finding{{healthy, "rights", "none is missing", ""}}
+	return map[string]subject{
+		"KEY":     {key, "~" + prefix + "*"},
+		"SIDEKEY": {"redisson_lock_token:" + tagged(key), sideRule},
+		"OURKEY":  {"holdfast_sweep:" + tagged(key), sideRule},
+		"HOLDKEY": {tagged(key) + ":holdfast_note", sideRule},
+		"RECORD":  {recordKeys + strconv.Itoa(tag) + "}", "~holdfast_leases:*"},
+		"CHANNEL": {"redisson_lock__channel:" + tagged(key), "&redisson_*"},
+		"CHANGES": {"__redis__:invalidate", "&__redis__:invalidate"},
 	}
-	return findings
 }
 
-// missingRule returns the ACL rule that would allow a probe, if it is refused.
-func (d *doctorCommand) missingRule(ctx context.Context, addr, probe string) string {
-	args := strings.Fields(probe)
-	commandRule := "+" + strings.ToLower(args[0])
-	var subjectRule string // for its key or channel
-	if len(args) > 1 {
-		prefix := cmp.Or(d.prefix, "PREFIX")
-		switch {
-		case args[1] == "KEY":
-			args[1], subjectRule = d.name, "~"+prefix+"*"
-		case args[1] == "SIDEKEY":
-			args[1], subjectRule = d.related("redisson_lock_token"), "~*{"+strings.TrimPrefix(prefix, "{")+"*"
-		case args[1] == "CHANNEL":
-			args[1], subjectRule = d.channel(), "&redisson_*"
-		case args[0] == "SUBSCRIBE":
-			subjectRule = "&" + args[1]
-		case args[0] == "CLIENT" || args[0] == "CLUSTER":
-			commandRule += "|" + strings.ToLower(args[1])
+// tagged returns key as it stands in the names of its other keys and channels.
+func tagged(key string) string {
+	if strings.Contains(key, "{") {
+		return key
+	}
+	return "{" + key + "}"
+}
+
+// checkRights sends every command that a client needs, and fills c.refusals.
+func (c *checkup) checkRights() {
+	all := slices.Clone(needs)
+	if c.nodes.Mode() == conn.Cluster {
+		all = append(all, clusterNeed)
+	}
+	if c.primary().Evicts || len(c.info) == 0 {
+		all = append(all, evictionNeed)
+	}
+	c.refusals = map[string]error{}
+	subjects, before := c.subjects(), len(c.findings)
+	for _, n := range all {
+		var rules, absent []string
+		for _, probe := range n.probes {
+			command, about, err := c.probe(probe, subjects)
+			switch {
+			case err == nil:
+				continue
+			case conn.Code(err) != "NOPERM":
+				absent = appendNew(absent, command)
+			case strings.Contains(err.Error(), " to access "):
+				rules = appendNew(rules, word(about.rule))
+			default:
+				rules = appendNew(rules, "+"+strings.ToLower(strings.ReplaceAll(command, " ", "|")))
+			}
+			c.refusals[command] = err
+		}
+		if rules != nil {
+			c.add(n.without, "", "rights", "some are missing, so "+n.effect,
+				fmt.Sprintf("ACL SETUSER %s %s", word(cmp.Or(c.user, "default")), strings.Join(rules, " ")))
+		}
+		if absent != nil {
+			c.add(n.without, "", "rights", fmt.Sprintf("the server lacks %s, so %s", strings.Join(absent, ", "), n.effect),
+				"undo rename-command, or use a server or proxy that has them")
 		}
 	}
-	switch _, err := d.nodes.Command(ctx, addr, args...); {
-	case conn.Code(err) != "NOPERM":
-		return ""
-	case strings.Contains(err.Error(), " to access "):
-		return subjectRule
+	if len(c.findings) == before {
+		c.add(proven, "", "rights", "none is missing", "")
 	}
-	return commandRule
+}
+
+// probe returns an error if the command is refused, for whatever reason.
+func (c *checkup) probe(probe string, subjects map[string]subject) (command string, about subject, _ error) {
+	args := strings.Fields(probe)
+	if command = args[0]; command == "CLIENT" || command == "SCRIPT" || command == "PUBSUB" {
+		command += " " + args[1]
+	}
+	about = subjects["KEY"]
+	for i, arg := range args {
+		if s, ok := subjects[arg]; ok {
+			args[i], about = s.name, s
+		}
+	}
+	err := c.refusal(args...)
+	if command == "UNSUBSCRIBE" {
+		c.reconnect() // in case it is still subscribed
+	}
+	// Only scripts send these, so a proxy need not know them.
+	if scripted := []string{"TIME", "PUBLISH", "PUBSUB NUMSUB", "HRANDFIELD"}; slices.Contains(scripted, command) && conn.Code(err) != "NOPERM" && err != nil {
+		err = c.refusal(append([]string{"EVAL", "return redis.call(unpack(ARGV))", "1", about.name}, args...)...)
+	}
+	return command, about, err
+}
+
+// refusal runs a command, and drops the errors that show that it is there.
+func (c *checkup) refusal(args ...string) error {
+	_, err := c.session.Do(args...)
+	switch code := conn.Code(err); {
+	case errors.Is(err, conn.ErrNoAnswer): // twemproxy hangs up on what it does not know
+		return err
+	case err == nil, conn.Transient(err), code == "NOSCRIPT", code == "WRONGTYPE", code == "OOM", strings.Contains(err.Error(), "wrong number"):
+		return nil
+	}
+	return err
+}
+
+func appendNew(list []string, s string) []string {
+	if slices.Contains(list, s) {
+		return list
+	}
+	return append(list, s)
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -61,4 +62,12 @@ func TestEachNodeHasACertificateForItsOwnName(t *testing.T) {
 	harness.Must(t, lockAll("rediss://"+strings.Join(seeds[:2], ",")))
 	certify(cluster.Nodes[2], "stranger.test")
 	harness.WantFailure(t, lockAll("rediss://"+strings.Join(seeds[:2], ",")), "stranger.test")
+
+	cluster.Nodes[2].Must(t, "CONFIG", "SET", "cluster-announce-hostname", "stranger.test")
+	redistest.Eventually(t, "the name to spread", func() bool {
+		return !slices.ContainsFunc(cluster.Nodes, func(s *redistest.Server) bool {
+			return !strings.Contains(s.Must(t, "CLUSTER", "NODES").Str, "stranger.test")
+		})
+	})
+	harness.Must(t, lockAll("rediss://"+strings.Join(seeds[:2], ",")))
 }

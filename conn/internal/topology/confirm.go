@@ -12,9 +12,9 @@ const (
 	// lowerAfter is how long a replica must be missing before it need not
 	// confirm. One that was promoted is known as the primary by then.
 	lowerAfter = 3 * time.Second
-	// suspectAfter is how long it must be missing before other clients, which
-	// may have noticed sooner, are taken to have stopped waiting for it.
-	suspectAfter = lowerAfter / 4
+	// suspectAfter is how long after it was last seen that other clients, which
+	// may have missed it sooner, are taken to have stopped waiting for it.
+	suspectAfter = lowerAfter / 2
 	// peakFor is how long a plain URL's server is weak after it lost a replica.
 	peakFor = 5 * time.Minute
 	// redialAfter is how often a plain URL is checked in any case.
@@ -36,10 +36,15 @@ func (c Confirmation) String() string { return [...]string{"required", "denied",
 // countState is how the number of confirming replicas has moved.
 type countState struct {
 	settled  int       // how many can confirm; it rises at once and falls slowly
+	fullAt   time.Time // when that many last could
 	lowSince time.Time // since when fewer could
 	peak     int       // on a plain URL, the most that there have lately been
 	peakAt   time.Time
-	weakAt   time.Time // when the primary was last weak, for this client or another
+
+	// A primary is exposed from when it is weak, for this client or another,
+	// until every replica follows it again.
+	exposed   bool
+	exposedAt time.Time
 }
 
 // Wait says that a primary has refused WAIT, or taken it again.
@@ -85,12 +90,12 @@ func (v *View) NeedsDial(addr string, now time.Time) bool {
 // covers every server that could replace p.
 func (v *View) count(p *Primary, now time.Time) {
 	failingOver := v.gather(p, now)
-	able, all := v.census(p, now)
+	live, able, all := v.census(p, now)
 
 	c := &p.count
 	switch {
 	case able >= c.settled:
-		c.settled, c.lowSince = able, time.Time{}
+		c.settled, c.fullAt, c.lowSince = able, p.Seen, time.Time{}
 	case c.lowSince.IsZero():
 		c.lowSince = now
 	case p.Vouched.Sub(c.lowSince) >= lowerAfter:
@@ -120,8 +125,9 @@ func (v *View) count(p *Primary, now time.Time) {
 		confirm = 0
 	}
 	p.Weak = confirm < all
-	if p.Weak && !p.Vouched.IsZero() || !c.lowSince.IsZero() && p.Vouched.Sub(c.lowSince) >= suspectAfter {
-		c.weakAt = now
+	suspect := !c.lowSince.IsZero() && p.Vouched.Sub(c.fullAt) >= suspectAfter
+	if c.exposed = p.Weak && !p.Vouched.IsZero() || suspect || c.exposed && live < all; c.exposed {
+		c.exposedAt = now
 	}
 	if v.Replicas == 0 && p.Confirmation == Required && (failingOver || p.Vouched.IsZero()) {
 		// The replica that is missing may be the next primary.
@@ -164,10 +170,11 @@ func (v *View) gather(p *Primary, now time.Time) (failingOver bool) {
 	return failingOver
 }
 
-// census returns how many servers can confirm p's writes, and how many must for
-// all that can be promoted to have them. WAIT counts any follower, so that is
-// the listed replicas plus the followers that nobody lists.
-func (v *View) census(p *Primary, now time.Time) (able, all int) {
+// census returns how many followers p has, how many servers are thought able to
+// confirm its writes, and how many must for all that can be promoted to have
+// them. WAIT counts any follower, so that is the listed replicas plus the
+// followers that nobody lists.
+func (v *View) census(p *Primary, now time.Time) (live, able, all int) {
 	// By identity, since one server may be listed at two addresses.
 	listed, following := map[string]bool{}, map[string]bool{}
 	for _, r := range p.Replicas {
@@ -183,18 +190,20 @@ func (v *View) census(p *Primary, now time.Time) (able, all int) {
 			unlisted++
 		}
 		if f.Live && (i < 0 || p.Replicas[i].State != Down) {
-			able++
+			live++
 		}
 	}
-	all = max(len(listed)+unlisted, len(p.Server.Followers))
+	all = max(len(listed)+max(unlisted, p.Hidden), len(p.Server.Followers))
 
 	switch current := p.Server.Counted && now.Sub(p.Seen) < VouchFor; {
 	case v.Mode == Single, v.Mode == Cluster && current:
-		return able, all // the cluster's links say nothing of replication's
+		return live, live, all // the cluster's links say nothing of replication's
 	case current:
-		return max(able, len(following)), all
+		return live, max(live, len(following)), all
+	case !p.Server.Counted:
+		live = len(following)
 	}
-	return len(following) + unlisted, all
+	return live, len(following) + unlisted, all
 }
 
 // Lagging returns the addresses of replicas that could be promoted without the

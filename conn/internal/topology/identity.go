@@ -155,7 +155,7 @@ func (p *Primary) succeed(old *Primary) {
 	if old.Seen.IsZero() && old.identity.replaced != nil {
 		// Nothing is known of the primary in between, so assume the worst.
 		first := *old.identity.replaced
-		first.count.weakAt = later(first.count.weakAt, first.Seen)
+		first.count.exposedAt = later(first.count.exposedAt, first.Seen)
 		p.identity.replaced = &first
 	}
 }

@@ -37,6 +37,7 @@ type Shard struct {
 	Healthy     bool
 	FailingOver bool
 	Replicas    []Replica
+	Hidden      int // replicas that a sentinel can promote, but does not list
 }
 
 // Replica is a server that can be promoted.

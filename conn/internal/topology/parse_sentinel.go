@@ -40,9 +40,11 @@ func ParseSentinel(addr string, r SentinelReplies) *Opinion {
 	}
 	for _, replica := range r.Replicas.Elems {
 		id, addr := replica.Field("runid").Str, address(replica)
-		s.Replicas = append(s.Replicas, Replica{ID: id, Addr: addr, Peer: addr, State: replicaState(replica)})
-		o.Known = append(o.Known, id)
+		if o.Known = append(o.Known, id); replica.Field("slave-priority").Str != "0" { // which is never promoted
+			s.Replicas = append(s.Replicas, Replica{ID: id, Addr: addr, Peer: addr, State: replicaState(replica)})
+		}
 	}
+	s.Hidden = int(number(r.After.Field("num-slaves").Str)) - len(r.Replicas.Elems)
 	o.Known = slices.DeleteFunc(append(o.Known, o.Author, s.ID), func(id string) bool { return id == "" })
 	o.Shards = []Shard{s}
 	return o

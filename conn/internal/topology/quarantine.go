@@ -75,7 +75,7 @@ func succession(old *Primary, addr string, s *Server, now time.Time) Loss {
 		return Loss{At: now, Reason: reasonRestart}
 	case addr == old.Addr && !followed && s.ID != old.Server.ID && s.Boot.Add(time.Second).After(old.Seen):
 		return restart(s, now)
-	case !old.count.weakAt.IsZero() && old.Seen.Sub(old.count.weakAt) < VouchFor:
+	case !old.count.exposedAt.IsZero() && old.Seen.Sub(old.count.exposedAt) < VouchFor:
 		return Loss{At: now, Extra: VouchFor, Reason: reasonWeak}
 	case old.Confirm > 0 && (followed || unknown):
 		return Loss{}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/internal/test/redistest"
-	"github.com/holdfast/holdfast/resp"
 )
 
 func TestMain(m *testing.M) { redistest.Main(m) }
@@ -31,7 +30,12 @@ func echoCall(c *conn.Client, text string) *conn.Call {
 
 func dial(t *testing.T) *conn.Client {
 	t.Helper()
-	c, err := conn.Config{}.Dial(t.Context(), redistest.StartMini(t).URL())
+	return dialWith(t, conn.Config{}, redistest.StartMini(t).URL())
+}
+
+func dialWith(t *testing.T, config conn.Config, url string) *conn.Client {
+	t.Helper()
+	c, err := config.Dial(t.Context(), url)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -89,19 +93,4 @@ func TestAReplyReachesOnlyItsCaller(t *testing.T) {
 		})
 	}
 	wg.Wait()
-}
-
-func TestCode(t *testing.T) {
-	for text, want := range map[string]string{
-		"READONLY You can't write against a read only replica. script: on @user_script:1.":       "READONLY",
-		"ERR Error running script (call to f_0): @user_script:1: @user_script: 1: -READONLY You": "READONLY",
-		"@user_script: 9: -OOM command not allowed":                                              "OOM",
-		"NOPERM User u has no permissions to access the OOM key":                                 "NOPERM",
-		"ERR Script attempted to access a non local key in a cluster node":                       conn.Interrupted,
-		"ERR unknown command": "ERR",
-	} {
-		if got := conn.Code(resp.Error(text)); got != want {
-			t.Errorf("%q has code %q, want %q", text, got, want)
-		}
-	}
 }

@@ -32,8 +32,8 @@ type Primary struct {
 	Addr     string
 	ID       string // the same by whatever address the server is reached
 	Replicas int    // how many must confirm a write
-	Evicts   bool   // it drops keys when its memory is full
-	Policy   string // by which it does so
+	Evicts   bool   // it drops keys when its memory is full, or will not say
+	Policy   string // by which it does so, if known
 
 	Confirmation Confirmation
 	Weak         bool // a replica that can be promoted need not confirm, so a failover brings a quarantine
@@ -72,7 +72,7 @@ func (c *Client) Owner(key string) Primary {
 func (v *view) describe(p *topology.Primary) Primary {
 	d := Primary{
 		Addr: p.Addr, ID: cmp.Or(p.ID, p.Addr), Replicas: p.Confirm,
-		Evicts: p.Server.Policy != "", Policy: p.Server.Policy,
+		Evicts: p.Server.Evicts, Policy: p.Server.Policy,
 		Confirmation: p.Confirmation, Weak: p.Weak, Counted: p.Server.Counted, Identified: p.Identified(),
 	}
 	if d.Notices = d.Identified && !p.NoticesDenied && v.Quarantine > 0; d.Identified {

@@ -186,6 +186,12 @@ func (n *node) askServer(cn *connection, dialled bool) (*topology.Server, error)
 	if s.Replica {
 		return &s, nil
 	}
+	// Assume the worst of its policy, unless the user has so few rights that
+	// nothing could be done about it.
+	if replies, err = n.ask(cn, command{"TIME"}); err != nil {
+		return nil, err
+	}
+	s.Evicts = replies[0].Err() == nil
 	return &s, n.countFollowers(cn, &s)
 }
 

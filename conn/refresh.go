@@ -119,8 +119,6 @@ func (c *Client) unasked(asked map[*node]bool) (nodes []*node) {
 }
 
 // probeAll probes nodes at once, and adds to answers those that come in time.
-// A first refresh has no view to fall back on, so it waits for the least that
-// makes one.
 func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer {
 	arrivals := make(chan answer, len(nodes))
 	var pending []*node
@@ -140,18 +138,15 @@ func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer 
 	deadline := time.Now().Add(min(answerWait, c.config.Timeout/3))
 	for len(pending) > 0 {
 		v := c.view.Load()
-		members := v.Members()
-		heard := func(among func(*node) bool) int {
-			return len(slices.DeleteFunc(slices.Clone(answers), func(a answer) bool { return a.err != nil || !among(a.node) }))
-		}
-		heardMembers := heard(func(n *node) bool { return slices.Contains(members, n.addr) })
-		isPrimary := func(n *node) bool { return v.primaryOf(n) != nil }
-		if 2*heardMembers >= len(members) && time.Until(deadline) > stragglerWait {
+		members, primaries := v.heard(answers)
+		// A first refresh has no view to fall back on, so it has more patience.
+		awaitsPrimary := first && slices.ContainsFunc(pending, func(n *node) bool { return v.primaryOf(n) != nil })
+		if 2*members >= len(v.Members()) && !awaitsPrimary && time.Until(deadline) > stragglerWait {
 			deadline = time.Now().Add(stragglerWait)
 		}
-		var late <-chan time.Time
-		if !first || heardMembers > 0 && (heard(isPrimary) > 0 || !slices.ContainsFunc(pending, isPrimary)) {
-			late = time.After(time.Until(deadline))
+		late := time.After(time.Until(deadline))
+		if first && members == 0 || awaitsPrimary && primaries == 0 {
+			late = nil
 		}
 		select {
 		case a := <-arrivals:
@@ -161,6 +156,20 @@ func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer 
 		}
 	}
 	return answers
+}
+
+// heard counts the members and the primaries that have answered.
+func (v *view) heard(answers []answer) (members, primaries int) {
+	addrs := v.Members()
+	for _, a := range answers {
+		if a.err == nil && slices.Contains(addrs, a.node.addr) {
+			members++
+		}
+		if a.err == nil && v.primaryOf(a.node) != nil {
+			primaries++
+		}
+	}
+	return members, primaries
 }
 
 // refresh probes n. An idle connection serves, unless the view needs a new one.

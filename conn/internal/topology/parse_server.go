@@ -32,7 +32,8 @@ type Server struct {
 
 	Counted   bool // Followers is known
 	Followers []Follower
-	Policy    string // by which it evicts keys; empty if it does not
+	Evicts    bool
+	Policy    string // by which it evicts
 }
 
 // Follower is anything that replicates from a server, and so answers WAIT.
@@ -67,7 +68,7 @@ func ParseInfo(text string, now time.Time) Server {
 		s.Boot = now.Add(-time.Duration(number(uptime))*time.Second - fraction)
 	}
 	if policy := info["maxmemory_policy"]; policy != "noeviction" && info["maxmemory"] != "0" {
-		s.Policy = policy
+		s.Evicts, s.Policy = policy != "", policy
 	}
 	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
 		s.Followers = append(s.Followers, parseFollower(info["slave"+strconv.Itoa(i)], s.Offset))

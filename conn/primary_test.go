@@ -1,0 +1,130 @@
+package conn_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
+	"github.com/holdfast/holdfast/internal/test/redistest"
+)
+
+var inUse = conn.Config{InUse: func() bool { return true }}
+
+// run sends a call and waits for its end.
+func run(t *testing.T, c *conn.Client, call *conn.Call) *conn.Call {
+	t.Helper()
+	if c.Start(t.Context(), call); !call.WaitFor(redistest.Patience) {
+		t.Fatal("the call did not end")
+	}
+	return call
+}
+
+// grant is a write that a quarantine holds back.
+func grant(t *testing.T, c *conn.Client) *conn.Call {
+	t.Helper()
+	call := c.NewCommand(conn.Confirmed, "a", "SET", "a", "1")
+	call.Lease = time.Minute
+	return run(t, c, call)
+}
+
+func inQuarantine(err error) bool { return errors.As(err, new(*conn.QuarantineError)) }
+
+func TestPrimarySaysWhichGuaranteesHold(t *testing.T) {
+	t.Parallel()
+	s, _ := redistest.Config{Lines: []string{"maxmemory 100mb", "maxmemory-policy volatile-lru"}}.StartReplicated(t, 1)
+	for rights, want := range map[string]conn.Primary{
+		"+@all":             {Replicas: 1, Evicts: true, Policy: "volatile-lru", Counted: true, Identified: true, Notices: true},
+		"+@all -script":     {Replicas: 1, Evicts: true, Policy: "volatile-lru", Counted: true, Identified: true},
+		"+@all -wait":       {Evicts: true, Policy: "volatile-lru", Confirmation: conn.Denied, Weak: true, Counted: true, Identified: true, Notices: true},
+		"+@all -@dangerous": {Replicas: 1, Evicts: true, Counted: true},
+		"+set":              {},
+	} {
+		s.Must(t, append([]string{"ACL", "SETUSER", "app", "reset", "on", ">pw", "~*"}, strings.Fields(rights)...)...)
+		c := dialWith(t, conn.Config{}, "redis://app:pw@"+s.Addr)
+		harness.Must(t, grant(t, c).Err)
+		got := c.Owner("a")
+		got.Addr, got.ID = "", ""
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("with %s (-want +got):\n%s", rights, diff)
+		}
+		c.Close()
+	}
+}
+
+func TestClientInUseWitnessesARestartWithoutACall(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	config, warnings := inUse, make(chan error, 10)
+	config.Warn = func(_ string, err error) { warnings <- err }
+	witness := dialWith(t, config, s.URL())
+	harness.Must(t, witness.Ping(t.Context(), time.Minute))
+
+	s.Kill()
+	redistest.Eventually(t, "the outage to show", func() bool { return witness.Unreachable("a") > 0 })
+	harness.Must(t, s.Restart())
+	redistest.Eventually(t, "the outage to end", func() bool { return witness.Unreachable("a") == 0 })
+	if err := witness.Ping(t.Context(), time.Minute); !inQuarantine(err) {
+		t.Errorf("Ping gave %v, want a quarantine", err)
+	}
+	witness.Close()
+	if len(warnings) != 1 || !inQuarantine(<-warnings) {
+		t.Error("want one warning, of the quarantine")
+	}
+
+	late := dialWith(t, conn.Config{}, s.URL())
+	if call := grant(t, late); !inQuarantine(call.Err) || !call.Sent.IsZero() || !strings.Contains(call.Err.Error(), "restarted") {
+		t.Errorf("a later client got %v, want the grant held back", call.Err)
+	}
+	harness.Must(t, run(t, late, late.NewCommand(conn.Priority, "a", "SET", "a", "1")).Err)
+}
+
+// The only client that knew of the weak primary is cut off with it.
+func TestPromotedReplicaTellsOfTheWritesThatItMissed(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	for name, start := range map[string]func(testing.TB, ...string) *harness.Splittable{"sentinel": harness.SplitSentinel, "cluster": harness.SplitCluster} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := start(t)
+			d.StopReplication()
+			writer := dialWith(t, inUse, d.URL)
+			redistest.Eventually(t, "a write to count", func() bool { return grant(t, writer).Err == nil })
+			redistest.Eventually(t, "a notice on the replica", func() bool {
+				stats, err := d.Replica.Info("commandstats")
+				return err == nil && stats["cmdstat_script|load"]+stats["cmdstat_script"] != ""
+			})
+			writer.Close()
+
+			network := harness.NewNetwork(t)
+			_, majority := d.Split()
+			network.Confine(majority...)
+			d.Promote()
+			late := dialWith(t, conn.Config{Dialer: network.Dial}, d.URL)
+			redistest.Eventually(t, "a quarantine", func() bool {
+				err := grant(t, late).Err
+				if err == nil {
+					t.Fatal("the new primary granted at once")
+				}
+				return inQuarantine(err) && strings.Contains(err.Error(), "did not confirm")
+			})
+		})
+	}
+}
+
+func TestTrackingIsTurnedOnOnceForAConnection(t *testing.T) {
+	t.Parallel()
+	p := proxy.Start(t, redistest.Start(t).Addr)
+	sent := p.On(proxy.Request("TRACKING"), proxy.Pass)
+	c := dialWith(t, conn.Config{Quarantine: -1}, p.URL())
+	tracked := func() bool { return run(t, c, c.NewCommand(conn.Tracked, "a", "GET", "a")).Tracking }
+	redistest.Eventually(t, "a tracked read", tracked)
+	if !tracked() || !tracked() || sent.Hits() != 1 {
+		t.Errorf("CLIENT TRACKING was sent %d times, want once for all reads", sent.Hits())
+	}
+}

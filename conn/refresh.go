@@ -47,7 +47,7 @@ func (c *Client) keepRefreshing(ready chan<- error) {
 		case awaitsWitness, failing && c.config.InUse():
 			backoff = retryPause
 		case failing: // to one dial a second, whatever the number of members
-			backoff = min(2*backoff, time.Duration(len(v.Members())+len(v.Primaries))*refreshPeriod)
+			backoff = min(2*backoff, time.Duration(len(v.endpoints()))*refreshPeriod)
 			next = began.Add(backoff)
 		default:
 			backoff, next = retryPause, began.Add(idlePeriods*period)
@@ -110,7 +110,7 @@ func (c *Client) refresh(began time.Time) error {
 func (c *Client) unasked(asked map[*node]bool) (nodes []*node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, e := range c.view.Load().endpoints() {
+	for e := range c.view.Load().endpoints() {
 		if n := c.nodeLocked(e); !asked[n] {
 			asked[n], nodes = true, append(nodes, n)
 		}
@@ -227,7 +227,7 @@ func (c *Client) tidy() {
 	v := c.view.Load()
 	needed := v.endpoints()
 	for e, n := range c.nodes {
-		if !slices.Contains(needed, e) {
+		if !needed[e] {
 			n.retire()
 			delete(c.nodes, e)
 			continue

@@ -86,15 +86,16 @@ func (c *Client) warnOf(old, v *view, p *topology.Primary) {
 func (v *view) isStale(t, now time.Time) bool { return now.Sub(t) > v.interval*5/2 }
 
 // endpoints returns all that a refresh asks.
-func (v *view) endpoints() (all []endpoint) {
+func (v *view) endpoints() map[endpoint]bool {
+	all := map[endpoint]bool{}
 	for _, addr := range v.Members() {
-		all = append(all, endpoint{addr, v.Mode == Sentinel})
+		all[endpoint{addr, v.Mode == Sentinel}] = true
 	}
 	for _, n := range v.nodes {
-		all = append(all, n.endpoint)
+		all[n.endpoint] = true
 	}
 	for _, addr := range v.Lagging() {
-		all = append(all, endpoint{addr: addr})
+		all[endpoint{addr: addr}] = true
 	}
 	return all
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -326,4 +327,19 @@ func TestListUnderAPrefix(t *testing.T) {
 	h.with("HOLDFAST_PREFIX="+prefix).wantListed([]string{"job"}, "j*")
 	h.wantListed([]string{prefix + "job", prefix + "other", "abjob"})
 	h.wantListed(nil, "--prefix", "a?")
+}
+
+func TestEvictedLock(t *testing.T) {
+	h, redis := setUp(t, "maxmemory 100mb", "maxmemory-policy volatile-lru")
+	// Holders that are cut off cannot give the name back.
+	link := proxy.Start(t, redis.Addr)
+	for range 2 {
+		h.hold("--url", link.URL(), "--permits=2", "--lease=5m", "job")
+	}
+	link.Blackhole()
+	redis.Must(t, "DEL", "job") // which, like eviction, leaves the record
+	h.run("status", "job").says(0, "State: held", "Evicted:")
+	h.run("run", "-nv", "job", "true").says(1, "evicted")
+	h.run("unlock", "--force", "job").says(0, "broke the lock job")
+	h.run("run", "-n", "job", "true").want(0, "")
 }

@@ -149,8 +149,9 @@ func withoutProc(t *testing.T) string {
 func TestWithoutProc(t *testing.T) {
 	h, redis := setUp(t)
 	hidden := withoutProc(t)
-	h.shell(hidden+`holdfast run job -c 'ls /proc; echo ran; exit 3'`).want(3, "ran\n")
-	h.shell(hidden+`env -u PATH `+binary+` run job echo ran`).want(0, "ran\n")
+	// The race detector complains on standard error.
+	h.shell(hidden+`holdfast run job -c 'ls /proc; echo ran; exit 3'`).omits("cpuinfo").says(3, "ran")
+	h.shell(hidden+`env -u PATH `+binary+` run job echo ran`).says(0, "ran")
 	h.shell(hidden+`bash -c 'exec -a renamed holdfast run job echo ran'`).omits("ran").says(125, "without /proc")
 	if redis.Exists(t, "job") {
 		t.Error("the lock was left behind")

@@ -24,7 +24,7 @@ func TestNextJobStartsOnlyWhenTheRevokedOneHasEnded(t *testing.T) {
 		t.Run(kinds[0], func(t *testing.T) {
 			h, _ := setUp(t)
 			// The lease outlasts the test, so only the job's own unlock lets the next in.
-			first := h.trace(slowToStop, kinds[0], "--lease=5m")
+			first := h.trace(slowToStop, kinds[0], "--lease=5m", "--grace=10s")
 			next := h.start("run", "-v", kinds[1], "job", "-c", "echo started >>log")
 			next.await("waiting for job")
 

@@ -90,12 +90,13 @@ func TestWatchOutlastsAnOutage(t *testing.T) {
 	p := h.start("watch", "--url", link.URL(), "job")
 	p.await("free")
 	link.Refuse()
-	p.await("refused")
+	p.await("unavailable")
 	h.hold("--note", "meanwhile", "job")
 	if err := link.Heal(); err != nil {
 		t.Fatal(err)
 	}
 	p.await("for meanwhile")
+	p.await("Redis answers again")
 }
 
 func TestWaitLimitOutlastsAnOutage(t *testing.T) {
@@ -158,10 +159,10 @@ func TestRestartDoesNotSkipANightlyJob(t *testing.T) {
 	}
 	redistest.Eventually(t, "the quarantine", func() bool { return errors.As(witness.Ping(t.Context()), new(*lock.QuarantineError)) })
 
-	const lease = 3 * time.Second
+	const lease = 4 * time.Second
 	var hosts []*process
-	for range 2 {
-		hosts = append(hosts, h.start("run", "-n", "-E", "0", "--lease", lease.String(), "--min-hold", "1m", "nightly", "-c", "echo ran >>log"))
+	for _, flag := range []string{"-n", "-w0", "-nw0.1"} {
+		hosts = append(hosts, h.start("run", flag, "-E", "0", "--lease", lease.String(), "--min-hold", "1m", "nightly", "-c", "echo ran >>log"))
 	}
 	// A limit that was asked for is kept, and the error says why.
 	h.run("run", "-w", "0.2", "-E", "0", "nightly", "true").says(125, "restart")
@@ -172,4 +173,13 @@ func TestRestartDoesNotSkipANightlyJob(t *testing.T) {
 	}
 	h.wantFile("log", "ran\n")
 	harness.WantWithin(t, "the quarantine", time.Since(restarted), lease, time.Hour)
+}
+
+func TestVerboseRunSaysThatItWaitsForRedis(t *testing.T) {
+	h, redis := setUp(t)
+	redis.Kill()
+	p := h.start("run", "-v", "-w", "1h", "job", "true")
+	p.await("waiting for Redis: ")
+	p.signal(os.Interrupt)
+	p.wait().says(130, "refused")
 }

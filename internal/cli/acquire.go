@@ -17,9 +17,13 @@ const quietWait = 200 * time.Millisecond
 
 // connectAndLock returns the client too, unless it fails.
 func (r *runCommand) connectAndLock(ctx context.Context, cfg lock.Config) (*lock.Client, *lock.Held, error) {
-	ctx, cancel := r.wait.start(ctx, r.replyTimeout())
+	bounded, cancel := r.wait.start(ctx, r.replyTimeout())
 	defer cancel()
-	client, err := r.wait.dial(ctx, cfg, r.resolveURL())
+	if !r.noWait { // which waits out a quarantine, however long
+		ctx = bounded
+	}
+	r.wait.talkative = r.talkative()
+	client, err := r.wait.dial(bounded, cfg, r.resolveURL())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -63,7 +67,7 @@ func (r *runCommand) lock(ctx context.Context, client *lock.Client) (*lock.Held,
 		switch {
 		case err == nil, errors.Is(err, lock.ErrBusy), ctx.Err() != nil:
 			return held, err
-		case errors.As(err, &quarantine) && r.wait.length == 0:
+		case errors.As(err, &quarantine) && r.noWait:
 			// -n skips a run because another host has it. Here none can have it.
 			sleep(ctx, max(time.Until(quarantine.Until), firstPause))
 		case !errors.Is(err, lock.ErrUnavailable) && r.note.dropDefault():
@@ -75,7 +79,7 @@ func (r *runCommand) lock(ctx context.Context, client *lock.Client) (*lock.Held,
 }
 
 func (r *runCommand) mutex(client *lock.Client) *lock.Mutex {
-	opts := []lock.Option{lock.Lease(r.lease)}
+	var opts []lock.Option
 	if r.noWait {
 		opts = append(opts, lock.MaxWait(0))
 	} else if r.wait.length != unset {
@@ -134,7 +138,7 @@ func (r *runCommand) announceWait(ctx context.Context, client *lock.Client) (sto
 		}
 		switch {
 		case errors.Is(err, lock.ErrUnavailable) && ctx.Err() == nil:
-			say("waiting for %s: %s", word(r.name), strings.TrimPrefix(err.Error(), "holdfast: "))
+			sayWaiting(err)
 		case err == nil && status.Locked() && !slices.ContainsFunc(status.Holders, isSelf):
 			say("waiting for %s, %s", word(r.name), summary(status, fewHolders))
 		}

@@ -52,13 +52,13 @@ func reportOutages(ctx context.Context, client *lock.Client) (stop func()) {
 	return inBackground(ctx, func(ctx context.Context) {
 		for wasAway := false; sleep(ctx, time.Second); {
 			err := client.Ping(ctx)
-			away := errors.Is(err, lock.ErrUnavailable)
+			away := errors.Is(err, lock.ErrUnavailable) && !errors.As(err, new(*lock.QuarantineError))
 			switch {
 			case ctx.Err() != nil:
 			case away && !wasAway:
 				say("%v", err)
 			case wasAway && !away:
-				say("Redis is available again")
+				say("Redis answers again")
 			}
 			wasAway = away
 		}

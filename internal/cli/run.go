@@ -76,7 +76,7 @@ Exits with the command's code, or 128+N after signal N; 1 if the lock is busy;
 (2.5) or has units (500ms, 1h30m).`,
 		examples: `  holdfast run deploy -- ./deploy.sh production
   holdfast run -w 10 migrate -c 'make migrate && make seed'
-  holdfast run -n -E 0 --min-hold 5m nightly -- ./backup.sh
+  holdfast run -n -w 2m -E 0 --min-hold 5m nightly -- ./backup.sh
   holdfast run --permits 3 encoders -- ffmpeg -i in.mov out.mp4
   holdfast run --fence report -c './publish "$HOLDFAST_TOKEN"'`,
 	}
@@ -85,7 +85,7 @@ Exits with the command's code, or 128+N after signal N; 1 if the lock is busy;
 func (r *runCommand) flags() []flag {
 	return append([]flag{
 		{"c", "command", "STRING", "run STRING with $SHELL, or else /bin/sh", text(&r.script)},
-		{"n", "nonblock", "", "give up at once if the lock is busy", enable(&r.noWait)},
+		{"n", "nonblock", "", "give up at once if the lock is busy; -w then waits only for Redis", enable(&r.noWait)},
 		{"w", "wait", "DURATION", "give up after this long, outages included (default: never)", duration(&r.wait.length, 0)},
 		{"E", "conflict-exit-code", "N", "exit with N on giving up (default 1)", number(&r.busyCode, 0, 255)},
 		{"s", "shared", "", "take the read side of a read-write lock", enable(&r.shared)},
@@ -121,6 +121,7 @@ func (r *runCommand) execute(args arguments) (int, error) {
 	if err != nil {
 		return exitFailure, err
 	}
+	cfg.Defaults = []lock.Option{lock.Lease(r.lease)} // for Ping too
 	if r.lease > conn.DefaultQuarantine {
 		// A holder that is cut off works on for most of its lease. This only lifts
 		// the cap; the quarantine is still about one lease.
@@ -170,9 +171,7 @@ func (r *runCommand) validate(args arguments) error {
 		r.argv = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", r.script}
 	}
 	r.note.setDefault(r.argv[0], r.script)
-	if r.noWait {
-		r.wait.length = max(r.wait.length, 0) // with -w too, it waits for Redis but not for a holder
-	}
+	r.noWait = r.noWait || r.wait.length == 0
 	if r.grace == unset {
 		r.grace = r.margin()
 	}

@@ -69,8 +69,6 @@ func (c *unlockCommand) print(was lock.Status) error {
 	switch {
 	case c.json:
 		return outputJSON(newLockView(was))
-	case was.Evicted && !c.force:
-		return output(word(was.Name) + " had been evicted, and its lease is now over\n")
 	case !was.Locked():
 		return output(word(was.Name) + " was not locked\n")
 	}
@@ -79,6 +77,9 @@ func (c *unlockCommand) print(was lock.Status) error {
 		verb = "broke"
 	}
 	var b strings.Builder
+	if len(was.Holders) == 0 {
+		fmt.Fprintf(&b, "%s the lock %s, %s\n", verb, word(was.Name), summary(was, 0))
+	}
 	for _, h := range was.Holders {
 		if c.holder == "" || c.holder == h.ID {
 			fmt.Fprintf(&b, "%s the %s lock %s, held by %s\n", verb, was.Kind, word(was.Name), who(h))

@@ -184,7 +184,7 @@ func summary(s lock.Status, most int) string {
 		return string(stateFree)
 	}
 	if len(s.Holders) == 0 {
-		return "held, by holders whose key was evicted"
+		return "held by holders whose key was evicted"
 	}
 	var names []string
 	for _, h := range s.Holders[:min(most, len(s.Holders))] {

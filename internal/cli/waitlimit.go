@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/lock"
@@ -16,8 +17,9 @@ const (
 
 // waitLimit is the -w of a subcommand.
 type waitLimit struct {
-	length time.Duration // unset if there is none
-	end    time.Time
+	length    time.Duration // unset if there is none
+	end       time.Time
+	talkative bool // say that an outage has begun
 }
 
 // start begins the wait. The context leaves time for an answer to a request
@@ -40,12 +42,22 @@ func (w *waitLimit) outlast(ctx context.Context, try func() error) error {
 		switch err := try(); {
 		case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, lock.ErrBusy) && outage != nil:
 			return outage // which names the cause
-		case !errors.Is(err, lock.ErrUnavailable) || w.left() == 0 || !sleep(ctx, min(pause, w.left())):
+		case !errors.Is(err, lock.ErrUnavailable) || w.left() == 0:
 			return err
 		default:
+			if w.talkative && outage == nil {
+				sayWaiting(err)
+			}
 			outage = err
 		}
+		if !sleep(ctx, min(pause, w.left())) {
+			return outage
+		}
 	}
+}
+
+func sayWaiting(outage error) {
+	say("waiting for Redis: %s", strings.TrimPrefix(outage.Error(), "holdfast: "))
 }
 
 // dial connects, through an outage if there is time.

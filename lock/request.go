@@ -34,9 +34,10 @@ type reply struct {
 }
 
 // ask sends a request until it is answered, or the retries are spent. Its error
-// is ctx's; the call has its own.
+// is ctx's, with the last outage; the call has its own.
 func (s *subject) ask(ctx context.Context, build func(*script.Request) *conn.Call) (reply, error) {
 	c, repeated := s.mutex.client, false
+	var outage error
 	for failures := 1; ctx.Err() == nil; failures++ {
 		r := s.request()
 		call := build(&r)
@@ -49,14 +50,14 @@ func (s *subject) ask(ctx context.Context, build func(*script.Request) *conn.Cal
 		if !conn.Transient(call.Err) || failures > c.retries || c.open.Err() != nil {
 			return reply{call, repeated}, nil
 		}
-		repeated = repeated || mayHaveRun(call)
+		outage, repeated = call.Err, repeated || mayHaveRun(call)
 		select {
 		case <-time.After(machine.Pause(failures, took(call), jitter())):
 		case <-c.open.Done():
 		case <-ctx.Done():
 		}
 	}
-	return reply{}, ctx.Err()
+	return reply{}, interrupted(ctx, outage)
 }
 
 // do is ask for a request whose call must succeed.

@@ -88,7 +88,7 @@ func (b *bench) distinct(s site, goroutines int, where string) error {
 	}
 	return b.compare(trial{
 		title: l.String() + where, entrants: entrants, contested: []metric{rate},
-		heats: 3, rounds: 19, slice: 100 * time.Millisecond,
+		heats: 3, rounds: 13, slice: 100 * time.Millisecond,
 	}, clientCPU, redisCPU)
 }
 
@@ -139,7 +139,7 @@ func (b *bench) hot(s site, clients int, hold time.Duration, where string) error
 		title:     l.String() + where,
 		entrants:  slices.Concat(l.entrants(s, ours), l.entrants(s, hotPeers...), []entrant{l.inProcess(s)}),
 		contested: []metric{rate},
-		heats:     1, rounds: 5, slice: 500 * time.Millisecond,
+		heats:     1, rounds: 3, slice: 500 * time.Millisecond,
 	}
 	if clients == 1 {
 		return b.compare(t)
@@ -154,7 +154,7 @@ func handoff(b *bench, s site) error {
 		title:     "From an unlock to another client's hold",
 		entrants:  handoffs(s, ours, redsyncEager, redislockEager, rueidisPlain, rueidisLooping),
 		contested: []metric{medianTime},
-		heats:     2, rounds: 15, slice: 150 * time.Millisecond,
+		heats:     2, rounds: 13, slice: 150 * time.Millisecond,
 	}, tailTime)
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/peers/redisson"
@@ -45,7 +44,12 @@ func watchdog(b *bench, s site) error {
 		"The watchdog, against a `FixedLease`", []string{"Concurrent holders"},
 		[]string{"Brief holds: ratio of ops/s", "Holds that see one renewal: client µs added to each"},
 	}
-	for _, n := range slices.Compact([]int{b.size(100), b.size(500), b.size(1000), b.size(5000)}) {
+	sizes := []int{100, 500, 1000, 5000}
+	if b.smoke {
+		sizes = sizes[:1] // each has to last until a renewal
+	}
+	for _, n := range sizes {
+		n = b.size(n)
 		brief, err := b.conduct(trial{
 			title:    some(n, "brief holder"),
 			entrants: load{goroutines: n, clients: 1}.entrants(s, fixed, ours),

@@ -28,8 +28,9 @@ func waitingCrowds(b *bench, s site) error {
 	return b.list(trial{
 		title: "While nothing changes",
 		entrants: []entrant{
-			crowd{mutexOf(lock.Fair()), n, 1}.entrant(s, some(n, "fair waiter")+" on one name"),
-			crowd{mutexOf(), n, n}.entrant(s, some(n, "waiter")+" on a name each"),
+			crowd{mutexOf(lock.Fair()), n, 1, time.Hour}.entrant(s, some(n, "fair waiter")+" on one name"),
+			crowd{mutexOf(), n, n, time.Hour}.entrant(s, some(n, "waiter")+" on a name each"),
+			crowd{mutexOf(), n, n, defaultLease}.entrant(s, some(n, "waiter")+" on a name each, with the holders' renewals"),
 			{name: some(clients, "client") + " that each hold a permit", open: once(func(slice time.Duration) (sample, error) {
 				return holdPermits(s, clients, slice)
 			}).open},
@@ -40,7 +41,7 @@ func waitingCrowds(b *bench, s site) error {
 
 // idle measures the background, after time for first tries and subscriptions.
 func (s site) idle(slice time.Duration) (sample, error) {
-	time.Sleep(slice / 8)
+	time.Sleep(slice / 4)
 	used, err := s.watch(slice)
 	seconds := used.elapsed.Seconds()
 	return sample{
@@ -55,6 +56,7 @@ func (s site) idle(slice time.Duration) (sample, error) {
 type crowd struct {
 	kind           kind
 	waiters, names int
+	lease          time.Duration // if no renewal falls within the slice, all traffic is the waiters'
 }
 
 func (c crowd) entrant(s site, name string) entrant {
@@ -62,8 +64,7 @@ func (c crowd) entrant(s site, name string) entrant {
 }
 
 func (c crowd) wait(s site, slice time.Duration) (sample, error) {
-	// No renewal falls within so long a lease, so all traffic is the waiters'.
-	f, err := holdfast("", c.kind).connect(s, 2, time.Hour)
+	f, err := holdfast("", c.kind).connect(s, 2, c.lease)
 	if err != nil {
 		return nil, err
 	}

@@ -81,7 +81,7 @@ func (b *batch) group(mixKeys bool) {
 	for _, call := range b.calls {
 		// Only the latest runs are tried, which keeps unlike calls linear.
 		i, oldest := len(b.runs)-1, max(0, len(b.runs)-8)
-		for i >= oldest && (len(b.runs[i]) == maxRun || !b.runs[i][0].shares(call, mixKeys)) {
+		for i >= oldest && (!b.runs[i][0].shares(call, mixKeys) || len(b.runs[i]) == call.script.Limit) {
 			i--
 		}
 		if i < oldest {

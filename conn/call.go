@@ -16,12 +16,17 @@ import (
 // keys in turn. ARGV holds the shared arguments, then each call's own. The
 // script returns an array with one element for each call, or one integer that
 // answers them all. If it fails as a whole, each call is sent again alone.
-type Script struct{ source, sha string }
+type Script struct {
+	// Limit is the most calls in one run. Lower it if each can be costly.
+	Limit int
+
+	source, sha string
+}
 
 // NewScript prepares source to be run by its digest.
 func NewScript(source string) *Script {
 	sum := sha1.Sum([]byte(source))
-	return &Script{source, hex.EncodeToString(sum[:])}
+	return &Script{maxRun, source, hex.EncodeToString(sum[:])}
 }
 
 // Class is a class of traffic. Each has a pool of connections of its own, so

@@ -20,6 +20,7 @@
 //	-- shared: names for the arguments that are sent once in a run
 //	-- args: names for each call's own arguments
 //	-- optional: names that are nil unless another file defines them
+//	-- limit: the most calls in one run, if a full one could keep Redis too long
 //
 // [Request.encode] gives each name its value. lua/driver.lua comes last, and
 // calls run for each call. ARGV[1] names the operation, for SLOWLOG and MONITOR.
@@ -29,6 +30,7 @@ import (
 	"embed"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/holdfast/holdfast/conn"
@@ -47,8 +49,8 @@ type program struct {
 // linker joins Lua files into a program.
 type linker struct {
 	program
-	files, optional []string
-	body            strings.Builder
+	files, optional, limits []string
+	body                    strings.Builder
 }
 
 // link returns the program made of files and all that they need.
@@ -59,6 +61,10 @@ func link(files ...string) *program {
 	}
 	l.add("driver")
 	l.script = conn.NewScript(l.prologue() + l.body.String())
+	for _, text := range l.limits {
+		limit, _ := strconv.Atoi(text)
+		l.script.Limit = min(l.script.Limit, limit)
+	}
 	return &program{script: l.script, keys: l.keys, shared: l.shared, args: l.args}
 }
 
@@ -71,7 +77,9 @@ func (l *linker) add(file string) {
 	if err != nil {
 		panic(err) // the files are embedded, and a test links every program
 	}
-	declared := map[string]*[]string{"-- keys": &l.keys, "-- shared": &l.shared, "-- args": &l.args, "-- optional": &l.optional}
+	declared := map[string]*[]string{
+		"-- keys": &l.keys, "-- shared": &l.shared, "-- args": &l.args, "-- optional": &l.optional, "-- limit": &l.limits,
+	}
 	for line := range strings.Lines(string(text)) {
 		heading, names, _ := strings.Cut(line, ":")
 		for name := range strings.FieldsSeq(names) {

@@ -1,4 +1,6 @@
 -- Also serves a waiter that gives up. Each waiter has its own channel.
+-- Leaving takes a search of the List.
+-- limit: 20
 -- needs: fair/java lib/expire
 
 local function run()

@@ -1,5 +1,6 @@
 -- keys: lock
 -- args: cursor
+-- limit: 20
 
 local PAGE = 128
 

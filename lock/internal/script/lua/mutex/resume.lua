@@ -6,6 +6,7 @@
 local function run()
   if redis.call('HEXISTS', lock, other) == 1 then
     rename(other, field, '1')
+    redis.call('PEXPIRE', lock, ttl) -- nobody relies on the detached lease
   elseif redis.call('HEXISTS', lock, field) == 0 then -- or else an earlier try's reply was lost
     return {'spent'}
   end

@@ -31,7 +31,7 @@ local function settle()
     return
   end
   redis.call('PEXPIRE', lock, live > 0 and string.format('%.0f', longest + 1) or '0')
-  if recordLock then
+  if recorded and recorded(lock) > 0 then -- there is none if no reader keeps the record
     recordLock('*')
   end
   publish('redisson_rwlock:' .. tagged(), '0') -- waiters sleep for the TTL that they read

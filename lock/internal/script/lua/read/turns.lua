@@ -1,7 +1,8 @@
 -- Readers and writers take turns. A waiting writer leaves writerMark, which
 -- holds new readers back. Clients with waiting readers are listed in the Hash
 -- readersMark. A writer's unlock adds the field 'turn' to it, and no writer
--- enters until those clients' readers are all in, or TURN has passed.
+-- enters until those clients' readers are all in, or TURN has passed. When
+-- memory is full, a waiter goes without its mark.
 -- keys: lock writerMark readersMark
 -- args: field
 
@@ -18,7 +19,7 @@ end
 
 local function readersWait()
   if not isReadersTurn() then
-    redis.call('HSET', readersMark, client(), '1')
+    redis.pcall('HSET', readersMark, client(), '1')
     redis.call('PEXPIRE', readersMark, PATIENCE)
   end
 end

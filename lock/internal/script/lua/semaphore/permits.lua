@@ -3,6 +3,7 @@
 -- as its last permit.
 -- needs: lib/clock
 -- keys: lock
+-- limit: 50
 
 local SMALL = 32 -- fields that a call may read at once; a larger Hash has sweeps
 

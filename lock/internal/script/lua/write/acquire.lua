@@ -18,7 +18,7 @@ local function run()
   end
   local read = redis.call('HGET', lock, 'mode') == 'read'
   if waits == 'yes' and (read or turn) then
-    redis.call('SET', writerMark, field, 'PX', PATIENCE)
+    redis.pcall('SET', writerMark, field, 'PX', PATIENCE)
   end
   return refusal(turn and redis.call('PTTL', readersMark) or left, 0, read)
 end

@@ -124,7 +124,9 @@ func (w *world) testRecords(t *testing.T) {
 	for _, c := range conflicts {
 		parallel(t, fmt.Sprint(c.held, "-", c.wanted), func(t *testing.T) {
 			name := nameFor(t)
-			golang, java := w.inGo(t, c.held, name), w.inJava(t, c.wanted, name)
+			client := w.dial(t)
+			must(t, client.Ping(t.Context())) // so that it knows every primary's policy
+			golang, java := &goOwner{ctx: t.Context(), mutex: c.held.mutex(client, name)}, w.inJava(t, c.wanted, name)
 			must(t, golang.lock())
 			harness.Equal(t, "recorded while held", true, recorded(t, name))
 			w.wantHeldForJava(t, c.held, c.wanted, name)

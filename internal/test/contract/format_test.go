@@ -138,6 +138,42 @@ func TestFormatWritten(t *testing.T) {
 		harness.WantWithin(s, "time to the deadline", until(s, deadline), 20*time.Second, 30*time.Second)
 		harness.Equal(s, "stored", map[string]record{"N": hash("mode", "semaphore:3", id, "2 "+deadline)}, stored)
 	})
+	site.Run(t, "waiting readers", func(s *harness.Scene) {
+		h := s.Take(writer(s.Party(), s.Key))
+		waiter := s.Wait(reader(s.Party(), s.Key))
+		stored := dump(s)
+		id := s.HandOver(h, waiter).ID()
+		harness.Equal(s, "the mark", hash(id[:strings.LastIndex(id, ":")], "1"), stored["holdfast_rwlock_readers:{N}"])
+	})
+	site.Run(t, "note", func(s *harness.Scene) {
+		before := time.Now()
+		id := s.Take(mutex(s.Party(), s.Key, lock.Note("two words"))).ID()
+		stored, key := dump(s), "{N}:"+id+":holdfast_note"
+		since, _, _ := strings.Cut(stored[key].String, " ")
+		harness.WantWithin(s, "the time of the grant", until(s, since), -time.Since(before)-time.Second, 0)
+		harness.Equal(s, "stored", map[string]record{"N": hash(id, "1"), key: {String: since + " two words", Expires: true}}, stored)
+	})
+	site.Run(t, "finished", func(s *harness.Scene) {
+		h := s.Take(mutex(s.Party(), s.Key, lock.MinHold(time.Minute)))
+		s.Unlock(h)
+		harness.Equal(s, "stored", map[string]record{"N": hash(signed(h.ID(), "+"), "1")}, dump(s))
+	})
+	site.Run(t, "revoked", func(s *harness.Scene) {
+		m := reader(s.Party(), s.Key)
+		h, revoked := s.Take(m), make(chan error, 1)
+		go func() {
+			_, err := m.Revoke(s.Context())
+			revoked <- err
+		}()
+		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrRevoked)
+		id := signed(h.ID(), "-")
+		harness.Equal(s, "stored", map[string]record{
+			"N":                               hash("mode", "read", id, "1"),
+			"{N}:" + id + ":rwlock_timeout:1": {String: "1", Expires: true},
+		}, dump(s))
+		harness.WantErr(s, h.Unlock(), lock.ErrLost)
+		s.Must(redistest.Receive(s, "Revoke", revoked))
+	})
 	site.Run(t, "a name with a hash tag", func(s *harness.Scene) {
 		s.Key = "{tag}" + s.Key
 		h := s.Take(reader(s.Party(), s.Key, lock.Fenced()))
@@ -150,6 +186,39 @@ func TestFormatWritten(t *testing.T) {
 		}, s.Keys())
 		harness.Equal(s, "channels", []string{"redisson_rwlock:" + s.Key}, s.Channels())
 	})
+}
+
+// signed puts a sign before the serial number of an ID.
+func signed(id, sign string) string {
+	serial := strings.LastIndex(id, ":") + 1
+	return id[:serial] + sign + id[serial:]
+}
+
+func TestFormatOfTheEvictionRecord(t *testing.T) {
+	t.Parallel()
+	const key = "holdfast_leases:{8021}" // 8021 is the least number in the slot of N
+	redis := redistest.Start(t, redistest.Evicting("volatile-lru")...)
+	c := harness.Dial(t, redis.URL())
+	holders := func() map[string]string {
+		entries := redis.Hash(t, key)
+		for name, entry := range entries {
+			deadline, holder, _ := strings.Cut(entry, " ")
+			ms, _ := strconv.ParseInt(deadline, 10, 64)
+			harness.WantWithin(t, "time to the deadline", time.Until(time.UnixMilli(ms)), 10*time.Second, 30*time.Second)
+			entries[name] = holder
+		}
+		return entries
+	}
+	h := harness.Take(t.Context(), t, c.Mutex("N"))
+	harness.Equal(t, "a mutex's entries", map[string]string{"N": h.ID()}, holders())
+	harness.Equal(t, "the record's TTL", -time.Millisecond, redis.TTL(t, key))
+	harness.Release(t, h)
+
+	a, b := harness.Take(t.Context(), t, c.RWMutex("N").Reader()), harness.Take(t.Context(), t, c.RWMutex("N").Reader())
+	harness.Equal(t, "two readers' entries", map[string]string{"N": "*", a.ID(): a.ID(), b.ID(): b.ID()}, holders())
+	harness.Release(t, a)
+	harness.Release(t, b)
+	harness.Equal(t, "the record is left", false, redis.Exists(t, key))
 }
 
 func TestFormatPublished(t *testing.T) {
@@ -177,13 +246,25 @@ func TestFormatPublished(t *testing.T) {
 		s.Unlock(writing)
 		harness.Equal(s, "the message", "redisson_rwlock:{N} 1", next())
 	})
+	site.Run(t, "within MinHold", func(s *harness.Scene) {
+		next := listen(s)
+		s.Unlock(s.Take(mutex(s.Party(), s.Key, lock.MinHold(time.Minute))))
+		harness.Equal(s, "the message", "redisson_lock__channel:{N} 0", next())
+	})
+	site.Run(t, "fair wakes the first Java waiter too", func(s *harness.Scene) {
+		h, next := s.Take(fair(s.Party(), s.Key)), listen(s)
+		plantWaiter(s, "a/head:1", time.Minute)
+		plantWaiter(s, "java:1", 5*time.Minute)
+		s.Unlock(h)
+		harness.Equal(s, "messages", []string{"redisson_lock__channel:{N}:a/head:1 0", "redisson_lock__channel:{N}:java:1 0"}, []string{next(), next()})
+	})
 	site.Run(t, "fair wakes only the head", func(s *harness.Scene) {
 		h, next := s.Take(fair(s.Party(), s.Key)), listen(s)
-		plantWaiter(s, "head:1", time.Minute)
-		plantWaiter(s, "second:1", time.Minute)
+		plantWaiter(s, "a/head:1", time.Minute)
+		plantWaiter(s, "a/second:1", time.Minute)
 		s.Unlock(h)
 		s.Redis.Must(s, "PUBLISH", s.Key, "end")
-		harness.Equal(s, "messages", []string{"redisson_lock__channel:{N}:head:1 0", "N end"}, []string{next(), next()})
+		harness.Equal(s, "messages", []string{"redisson_lock__channel:{N}:a/head:1 0", "N end"}, []string{next(), next()})
 	})
 }
 
@@ -277,6 +358,40 @@ func TestFormatHonoured(t *testing.T) {
 		s.Unlock(s.Take(reader(p, s.Key)))
 		harness.WantBusy(s, writer(p, s.Key))
 		wantStatus(s, writer(p, s.Key), lock.Status{Kind: lock.KindRead, Holders: []lock.Holder{{ID: javaID, Count: 2}}})
+	})
+	site.Run(t, "a Java reader with no timeout key", func(s *harness.Scene) {
+		plant(s, time.Minute, "mode", "read", javaID, "1", goID, "1")
+		s.Unlock(s.Take(reader(s.Party(), s.Key)))
+		redistest.Eventually(s, "the dead Go reader to go", func() bool { return s.Redis.Hash(s, s.Key)[goID] == "" })
+		wantStatus(s, writer(s.Party(), s.Key), lock.Status{Kind: lock.KindRead, Holders: []lock.Holder{{ID: javaID, Count: 1}}})
+	})
+	site.Run(t, "a reader's TTLs are cut", func(s *harness.Scene) {
+		h := s.Take(reader(s.Party(), s.Key))
+		timeout := "{" + s.Key + "}:" + h.ID() + ":rwlock_timeout:1"
+		for _, key := range []string{timeout, s.Key} {
+			s.Redis.Must(s, "PEXPIRE", key, "5000") // to end before the next renewal
+		}
+		redistest.Eventually(s, "both TTLs to be restored", func() bool {
+			return min(s.Redis.TTL(s, s.Key), s.Redis.TTL(s, timeout)) > 5*time.Second
+		})
+		s.Unlock(h)
+	})
+	site.Run(t, "more dead waiters than one run drops", func(s *harness.Scene) {
+		scores, ids := []string{"ZADD", deadlinesKey(s)}, []string{"RPUSH", queueKey(s)}
+		for i := range 2000 {
+			scores, ids = append(scores, "1", goID+strconv.Itoa(i)), append(ids, goID+strconv.Itoa(i))
+		}
+		s.Redis.Must(s, scores...)
+		s.Redis.Must(s, ids...)
+		s.Unlock(s.Take(fair(s.Party(), s.Key)))
+		s.WantNothingLeft()
+	})
+	site.Run(t, "a queue whose List was evicted", func(s *harness.Scene) {
+		h, waiter := s.Take(fair(s.Party(), s.Key)), enqueue(s, s.Party())
+		s.Redis.Must(s, "DEL", queueKey(s))
+		redistest.Eventually(s, "the waiter to queue again", func() bool { return len(queueOf(s)) == 1 })
+		s.Unlock(s.HandOver(h, waiter))
+		s.WantNothingLeft()
 	})
 	site.Run(t, "a dead reader", func(s *harness.Scene) {
 		plant(s, 20*time.Second, "mode", "read", goID, "1")

@@ -162,6 +162,9 @@ func (p *pool) complete(cn *connection, err error) *connection {
 		p.abort(b.calls, err)
 		return nil
 	}
+	if len(b.calls) == 0 { // all were held back
+		return cn
+	}
 	p.node.answered()
 	if b.redirect != 0 {
 		if b.tracking.Kind == resp.Simple {

@@ -77,6 +77,7 @@ type Config struct {
 type Client struct {
 	config Config
 	target Target
+	mark   *Script // see newMark
 
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc
@@ -108,6 +109,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	c := &Client{
 		config:    config,
 		target:    target,
+		mark:      newMark(),
 		refreshes: make(chan struct{}, 1),
 		nodes:     map[endpoint]*node{},
 		topics:    map[string]*topic{},

@@ -129,7 +129,7 @@ func Code(err error) string {
 		return ""
 	}
 	code, _, _ := strings.Cut(string(reply), " ")
-	if code != "ERR" && !strings.Contains(code, "user_script") {
+	if code != "ERR" && !strings.HasSuffix(code, ":") { // which is where in a script it was raised
 		return code
 	}
 	if text := string(reply); containsAny(text, "non local key", "cluster is down", "killed by user") {

@@ -19,6 +19,7 @@ func TestErrorsAreToldApart(t *testing.T) {
 		{"READONLY You can't write against a read only replica. script: on @user_script:1.", "READONLY", true},
 		{"ERR Error running script (call to f_0): @user_script:1: @user_script: 1: -READONLY You", "READONLY", true},
 		{"@user_script: 9: -OOM command not allowed", "OOM", false},
+		{":16: WRONGTYPE Operation against a key holding the wrong kind of value", "WRONGTYPE", false},
 		{"NOPERM User u has no permissions to access the OOM key", "NOPERM", false},
 		{"ERR Script attempted to access a non local key in a cluster node", conn.Interrupted, true},
 		{"ERR Script killed by user with SCRIPT KILL...", conn.Interrupted, true},

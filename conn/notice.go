@@ -1,10 +1,19 @@
 package conn
 
 import (
+	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
 )
+
+// newMark returns a script for a client to leave with a server that gives no
+// identity: when it is gone, the server has restarted. There are only so many,
+// since a server keeps them all.
+func newMark() *Script {
+	return NewScript("return 0 -- holdfast: mark " + strconv.Itoa(rand.IntN(1<<14)))
+}
 
 // exchangeNotices looks for what earlier clients have left with p, and leaves
 // what this one has seen. It comes before cn's first call, so a holder that
@@ -16,7 +25,11 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 		for _, notice := range sought {
 			exists = append(exists, NewScript(notice.Script).sha)
 		}
-		replies, err := n.ask(cn, exists)
+		commands := []command{exists}
+		if !p.Identified() {
+			commands = append(commands, command{"SCRIPT", "LOAD", n.client.mark.source})
+		}
+		replies, err := n.ask(cn, commands...)
 		if err != nil {
 			return err
 		}

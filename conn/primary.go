@@ -38,8 +38,8 @@ type Primary struct {
 	Confirmation Confirmation
 	Weak         bool // a replica that can be promoted need not confirm, so a failover brings a quarantine
 	Counted      bool // it says how many replicas it has
-	Identified   bool // a restart is sure to be noticed by clients that are connected
-	Notices      bool // and they can tell those that dial later
+	Identified   bool // it says who it is, so clients that are connected notice a restart
+	Notices      bool // they can tell those that dial later, and need no identity to notice a restart
 }
 
 // Slot returns the slot that key has in a cluster.
@@ -75,7 +75,7 @@ func (v *view) describe(p *topology.Primary) Primary {
 		Evicts: p.Server.Evicts, Policy: p.Server.Policy,
 		Confirmation: p.Confirmation, Weak: p.Weak, Counted: p.Server.Counted, Identified: p.Identified(),
 	}
-	if d.Notices = d.Identified && !p.NoticesDenied && v.Quarantine > 0; d.Identified {
+	if d.Notices = p.TakesNotices() && !p.NoticesDenied && v.Quarantine > 0; d.Identified {
 		d.ID = cmp.Or(p.Server.ID, p.Server.ReplID)
 	}
 	if p.Confirmation == Denied && v.Replicas == 0 {

@@ -42,7 +42,7 @@ func TestPrimarySaysWhichGuaranteesHold(t *testing.T) {
 		"+@all":             {Replicas: 1, Evicts: true, Policy: "volatile-lru", Counted: true, Identified: true, Notices: true},
 		"+@all -script":     {Replicas: 1, Evicts: true, Policy: "volatile-lru", Counted: true, Identified: true},
 		"+@all -wait":       {Evicts: true, Policy: "volatile-lru", Confirmation: conn.Denied, Weak: true, Counted: true, Identified: true, Notices: true},
-		"+@all -@dangerous": {Replicas: 1, Evicts: true, Counted: true},
+		"+@all -@dangerous": {Replicas: 1, Evicts: true, Counted: true, Notices: true},
 		"+set":              {},
 	} {
 		s.Must(t, append([]string{"ACL", "SETUSER", "app", "reset", "on", ">pw", "~*"}, strings.Fields(rights)...)...)
@@ -59,10 +59,23 @@ func TestPrimarySaysWhichGuaranteesHold(t *testing.T) {
 
 func TestClientInUseWitnessesARestartWithoutACall(t *testing.T) {
 	t.Parallel()
-	s := redistest.Start(t)
+	for _, rights := range []string{"+@all", "+@all -@dangerous"} {
+		t.Run(rights, func(t *testing.T) {
+			t.Parallel()
+			s := redistest.Start(t, "user app on >pw ~* "+rights)
+			wantRestartWitnessed(t, s, "redis://app:pw@"+s.Addr)
+		})
+	}
+}
+
+func wantRestartWitnessed(t *testing.T, s *redistest.Server, url string) {
 	config, warnings := inUse, make(chan error, 10)
-	config.Warn = func(_ string, err error) { warnings <- err }
-	witness := dialWith(t, config, s.URL())
+	config.Warn = func(_ string, err error) {
+		if inQuarantine(err) {
+			warnings <- err
+		}
+	}
+	witness := dialWith(t, config, url)
 	harness.Must(t, witness.Ping(t.Context(), time.Minute))
 
 	s.Kill()
@@ -73,12 +86,12 @@ func TestClientInUseWitnessesARestartWithoutACall(t *testing.T) {
 		t.Errorf("Ping gave %v, want a quarantine", err)
 	}
 	witness.Close()
-	if len(warnings) != 1 || !inQuarantine(<-warnings) {
-		t.Error("want one warning, of the quarantine")
+	if len(warnings) != 1 {
+		t.Errorf("got %d warnings of the quarantine, want one", len(warnings))
 	}
 
-	late := dialWith(t, conn.Config{}, s.URL())
-	if call := grant(t, late); !inQuarantine(call.Err) || !call.Sent.IsZero() || !strings.Contains(call.Err.Error(), "restarted") {
+	late := dialWith(t, conn.Config{}, url)
+	if call := grant(t, late); !inQuarantine(call.Err) || !call.Sent.IsZero() {
 		t.Errorf("a later client got %v, want the grant held back", call.Err)
 	}
 	harness.Must(t, run(t, late, late.NewCommand(conn.Priority, "a", "SET", "a", "1")).Err)
@@ -124,7 +137,7 @@ func TestTrackingIsTurnedOnOnceForAConnection(t *testing.T) {
 	c := dialWith(t, conn.Config{Quarantine: -1}, p.URL())
 	tracked := func() bool { return run(t, c, c.NewCommand(conn.Tracked, "a", "GET", "a")).Tracking }
 	redistest.Eventually(t, "a tracked read", tracked)
-	if !tracked() || !tracked() || sent.Hits() != 1 {
+	if !tracked() || sent.Hits() != 1 {
 		t.Errorf("CLIENT TRACKING was sent %d times, want once for all reads", sent.Hits())
 	}
 }

@@ -12,91 +12,8 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
-// maxRedials is how often a dial is repeated when it reaches a replica, since
-// one address may spread connections over a primary and its replicas.
-const maxRedials = 12
-
 // recountAfter is how often WAIT is left to time out, where only that counts replicas.
 const recountAfter = 25 * time.Second
-
-// What a node does with a command that it does not know.
-const (
-	untested int32 = iota
-	refuses
-	hangsUp // as twemproxy does, so it is sent nothing optional
-)
-
-// connect returns a probed connection. A server that takes no more connections
-// still serves the old ones, so failing a dial it takes one from a pool.
-func (n *node) connect() (*connection, error) {
-	cn, err := n.dialPrimary()
-	if err != nil && !errors.Is(err, errReplica) && !errors.Is(err, errStranger) {
-		if spare, _ := n.probeIdle(n.spare()); spare != nil {
-			return spare, nil
-		}
-	}
-	return cn, err
-}
-
-// dialPrimary dials. If n is a primary's address, the connection leads to it.
-func (n *node) dialPrimary() (*connection, error) {
-	began := time.Now()
-	for redials := 0; ; redials++ {
-		cn, err := n.dial()
-		if err != nil || !n.isAstray(cn) {
-			return cn, err
-		}
-		cn.close()
-		if redials == maxRedials || n.client.Mode() != Single || time.Since(began) > n.client.config.Timeout {
-			if cn.server.Replica {
-				return nil, errReplica
-			}
-			return nil, errStranger
-		}
-	}
-}
-
-// isAstray reports whether cn should lead to a primary, and does not.
-func (n *node) isAstray(cn *connection) bool {
-	return cn.generation == 0 && n.client.view.Load().primaryOf(n) != nil
-}
-
-// dial opens a connection and learns whom it has reached.
-func (n *node) dial() (*connection, error) {
-	cn, err := n.openAndProbe(false)
-	if !errors.Is(err, errHungUp) || n.sentinel || n.dialect.Load() != untested {
-		return cn, err
-	}
-	// Either it is going away, or it takes offence at the probe. To tell
-	// which, have it answer something first.
-	if cn, err = n.openAndProbe(true); errors.Is(err, errHungUp) {
-		n.dialect.CompareAndSwap(untested, hangsUp)
-		return n.openAndProbe(false)
-	}
-	return cn, err
-}
-
-func (n *node) openAndProbe(pingFirst bool) (*connection, error) {
-	began := time.Now()
-	cn, err := n.open()
-	if err != nil {
-		return nil, err
-	}
-	if pingFirst {
-		_, err = n.ask(cn, command{"PING"})
-	}
-	if err == nil {
-		if err = n.probe(cn, topology.Probe{At: began, Dialled: true}); isHangUp(err) {
-			err = fmt.Errorf("%w: %w", errHungUp, err)
-		}
-	}
-	if err != nil {
-		cn.close()
-		return nil, err
-	}
-	n.dialect.CompareAndSwap(untested, refuses)
-	return cn, nil
-}
 
 // probeIdle probes cn, which may be nil, and returns it if it is still of use.
 func (n *node) probeIdle(cn *connection) (*connection, error) {
@@ -183,26 +100,19 @@ func (n *node) askServer(cn *connection, dialled bool) (*topology.Server, error)
 		return &s, nil
 	}
 	n.client.warnOnce("INFO is denied, so a restart of Redis can go unnoticed and free a lock early", denied)
-	if s.Replica {
-		return &s, nil
-	}
-	// Assume the worst of its policy, unless the user has so few rights that
-	// nothing could be done about it.
-	if replies, err = n.ask(cn, command{"TIME"}); err != nil {
+	if replies, err = n.ask(cn, command{"TIME"}, command{"ROLE"}, command{"SCRIPT", "EXISTS", n.client.mark.sha}); err != nil {
 		return nil, err
 	}
-	s.Evicts = replies[0].Err() == nil
-	return &s, n.countFollowers(cn, &s)
+	s.ReadTime(replies[0], time.Now())
+	s.ReadRole(replies[1])
+	s.Unmarked = dialled && replies[2].Kind == resp.Array && replies[2].At(0).Int == 0
+	if s.Counted || s.Replica || s.Kind == "cluster" || n.client.Mode() == Sentinel {
+		return &s, nil
+	}
+	return &s, n.countByWait(cn, &s)
 }
 
-func (n *node) countFollowers(cn *connection, s *topology.Server) error {
-	replies, err := n.ask(cn, command{"ROLE"})
-	if err != nil {
-		return err
-	}
-	if s.ReadRole(replies[0]); s.Counted || s.Kind == "cluster" || n.client.Mode() == Sentinel {
-		return nil
-	}
+func (n *node) countByWait(cn *connection, s *topology.Server) error {
 	// WAIT counts the followers that are up to date. To be sure of them all it
 	// must ask for one too many, and so time out, which is done only now and then.
 	want, now := 0, time.Now()
@@ -213,7 +123,8 @@ func (n *node) countFollowers(cn *connection, s *topology.Server) error {
 		want = math.MaxInt16
 		defer n.recountedAt.Store(&now)
 	}
-	if replies, err = n.ask(cn, command{"WAIT", strconv.Itoa(want), "50"}); err != nil {
+	replies, err := n.ask(cn, command{"WAIT", strconv.Itoa(want), "50"})
+	if err != nil {
 		return err
 	}
 	if s.ReadWait(replies[0]); !s.Counted && n.client.config.Replicas == 0 {

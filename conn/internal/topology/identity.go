@@ -20,8 +20,8 @@ type identityState struct {
 	first    time.Time // when it was first seen
 	replaced *Primary  // its predecessor, until it has been seen
 
-	// Without INFO, a restart shows only in connection IDs that start again.
-	clientID, breaks int64
+	marked           time.Time // when the client's mark was first in place
+	clientID, breaks int64     // of the connection with the highest ID
 	clientIDAt       time.Time
 
 	swaps int // towards fleetSwaps
@@ -56,11 +56,14 @@ func (p *Primary) is(s *Server) bool {
 		s.ID == known.ID && (s.PrevReplID == "" || s.PrevReplID == known.PrevReplID)
 }
 
-// restartedUnseen reports whether a server that gives no identity has, after a
-// failure, given a new connection an ID that it had already passed.
+// restartedUnseen reports whether a server that gives no identity has lost the
+// client's mark, or has after a failure begun its connection IDs again.
 func (p *Primary) restartedUnseen(r Probe) bool {
-	id := &p.identity
-	return r.Dialled && r.Server.ClientID > 0 && r.Server.ClientID <= id.clientID && r.Breaks != id.breaks && r.At.After(id.clientIDAt)
+	id, s := &p.identity, r.Server
+	if s.Unmarked && !id.marked.IsZero() && r.At.After(id.marked) {
+		return true
+	}
+	return r.Dialled && s.ClientID > 0 && s.ClientID <= id.clientID && r.Breaks != id.breaks && r.At.After(id.clientIDAt)
 }
 
 // identify takes in what the server at p's address says of itself.

@@ -19,11 +19,15 @@ const (
 
 // Server is what a server says of itself. What it does not say is zero.
 type Server struct {
-	ID       string // new at each start
-	Kind     string // "standalone", "cluster" or "sentinel"
-	Replica  bool
-	Boot     time.Time // by the client's clock; it started within the second after
-	ClientID int64     // of the connection, where INFO is denied
+	ID      string // new at each start
+	Kind    string // "standalone", "cluster" or "sentinel"
+	Replica bool
+	Boot    time.Time // by the client's clock; it started within the second after
+	Clock   time.Time // from when notices count seconds: Boot, or without INFO the Unix epoch
+
+	// Without INFO, these are the only signs of a restart.
+	ClientID int64 // of the connection
+	Unmarked bool  // it lacks the script that the client loads with each Lookup
 
 	ReplID, PrevReplID string // the history that it has, and the one that this branched from
 	Offset, PrevOffset int64  // how far each goes
@@ -66,6 +70,7 @@ func ParseInfo(text string, now time.Time) Server {
 		// Uptime steps with the seconds of the server's clock.
 		fraction := time.Duration(number(info["server_time_usec"])%1e6) * time.Microsecond
 		s.Boot = now.Add(-time.Duration(number(uptime))*time.Second - fraction)
+		s.Clock = s.Boot
 	}
 	if policy := info["maxmemory_policy"]; policy != "noeviction" && info["maxmemory"] != "0" {
 		s.Evicts, s.Policy = policy != "", policy
@@ -99,6 +104,15 @@ func hasLoaded(confirmed, offset int64) bool { return confirmed != 0 || offset =
 func (s *Server) ReadHello(hello resp.Value) {
 	s.Kind, s.ClientID = hello.Field("mode").Str, hello.Field("id").Int
 	s.Replica = s.Replica || hello.Field("role").Str == "replica"
+}
+
+// ReadTime adds what a reply to TIME says. It also assumes the worst of the
+// eviction policy, unless the user has too few rights to do anything about it.
+func (s *Server) ReadTime(t resp.Value, now time.Time) {
+	if t.Kind == resp.Array {
+		s.Evicts = true
+		s.Clock = now.Add(-time.Duration(number(t.At(0).Str))*time.Second - time.Duration(number(t.At(1).Str))*time.Microsecond)
+	}
 }
 
 // ReadRole adds what a reply to ROLE says.

@@ -18,7 +18,7 @@ const (
 	reasonRestart  = "Redis restarted"
 	reasonStranger = "another server became the primary, and it may lack the last writes"
 	reasonWeak     = "a primary was replaced while a replica did not confirm its writes"
-	reasonNotice   = "another client saw a failover that may have lost writes"
+	reasonNotice   = "another client saw a restart or failover that may have lost writes"
 )
 
 // Loss is the latest event in which a primary may have lost writes. It is zero
@@ -59,9 +59,15 @@ func (v *View) endQuarantine(p *Primary, now time.Time) {
 	if !now.Before(p.Loss.At.Add(v.Quarantine)) {
 		p.Loss = Loss{}
 	}
-	if v.Quarantine <= 0 || !p.Seen.IsZero() && (p.Server.Boot.IsZero() || !p.Identified()) {
-		p.History = Known // there can be no notices
+	if v.Quarantine <= 0 || !p.Seen.IsZero() && !p.TakesNotices() {
+		p.History = Known
 	}
+}
+
+// TakesNotices reports whether notices on p can be dated. A proxy's uptime is
+// no clock for them, since other clients may reach another proxy.
+func (p *Primary) TakesNotices() bool {
+	return !p.Server.Clock.IsZero() && (p.Identified() || p.Server.Boot.IsZero())
 }
 
 // succession returns what may be lost now that s, at addr, has replaced old.
@@ -109,7 +115,7 @@ type Notice struct {
 type noticeKind uint8
 
 const (
-	lost    noticeKind = iota // writes from before this second of uptime may be lost
+	lost    noticeKind = iota // writes from before this second of its clock may be lost
 	lagged                    // as a replica at this offset, it missed writes that counted
 	cleared                   // a client has looked, and left a notice of any loss
 )
@@ -132,7 +138,7 @@ func (v *View) Sought(p *Primary, now time.Time) []Notice {
 	}
 	s := &p.Server
 	notices := []Notice{clearedNotice(s), notice(lagged, s.PrevReplID, s.PrevOffset)}
-	last := int64((now.Sub(s.Boot)+VouchFor)/time.Second) + 1
+	last := int64((now.Sub(s.Clock)+VouchFor)/time.Second) + 1
 	span := min(int64(v.Quarantine/time.Second), maxLookback) + int64(VouchFor/time.Second) + 3
 	for second := max(0, last-span); second <= last; second++ {
 		notices = append(notices, notice(lost, s.ID, second))
@@ -143,9 +149,9 @@ func (v *View) Sought(p *Primary, now time.Time) []Notice {
 // Owed returns the notices to leave with p, in order.
 func (v *View) Owed(p *Primary) (notices []Notice) {
 	s := &p.Server
-	if l := p.Loss; !l.At.IsZero() && !l.Hearsay && !s.Boot.IsZero() && p.Identified() {
+	if l := p.Loss; !l.At.IsZero() && !l.Hearsay && p.TakesNotices() {
 		// Second 0 stands for the start of the server, which is within its first.
-		second := int64((l.At.Add(l.Extra).Sub(s.Boot)-bootJitter)/time.Second) + 1
+		second := int64((l.At.Add(l.Extra).Sub(s.Clock)-bootJitter)/time.Second) + 1
 		if second <= 1 {
 			second = 0
 		}
@@ -173,13 +179,15 @@ func (r Lookup) apply(v *View, now time.Time) {
 	if p == nil || p.History >= Cleared {
 		return
 	}
-	p.NoticesDenied = r.Denied
+	if p.NoticesDenied = r.Denied; !p.Identified() && p.identity.marked.IsZero() {
+		p.identity.marked = now
+	}
 	has := func(kind noticeKind) bool {
 		return slices.ContainsFunc(r.Found, func(n Notice) bool { return n.kind == kind })
 	}
 	for _, n := range r.Found {
 		loss := restart(&p.Server, now)
-		if end := p.Server.Boot.Add(time.Duration(n.second) * time.Second); n.second > 0 {
+		if end := p.Server.Clock.Add(time.Duration(n.second) * time.Second); n.second > 0 {
 			loss = Loss{At: earlier(now, end), Extra: max(0, end.Sub(now)), Reason: reasonNotice}
 		}
 		if loss.Hearsay = true; n.kind == lost && (p.Loss.At.IsZero() || p.Loss.Hearsay || loss.At.Sub(p.Loss.At) > time.Second) {
@@ -188,6 +196,9 @@ func (r Lookup) apply(v *View, now time.Time) {
 	}
 
 	young := now.Sub(p.Server.Boot) < v.Quarantine+time.Second
+	if p.Server.Boot.IsZero() {
+		young = !r.Denied // a restart would have emptied the cache
+	}
 	switch {
 	case has(cleared):
 		p.History = Known

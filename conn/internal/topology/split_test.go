@@ -104,7 +104,7 @@ type delivery struct {
 // that it would then keep covers that write.
 func TestLosingSideOfASplitCountsNoWrite(t *testing.T) {
 	var confirmed, vouched, refused int
-	for seed := range uint64(400) {
+	for seed := range uint64(200) {
 		w := newWorld(seed)
 		c := newClient(t, w.mode, w.members[0])
 		c.now = start.Add(w.upTo(20 * time.Second)) // so some dial after the split

@@ -72,11 +72,11 @@ func (c *client) wantCount(confirm int, weak, counts bool) {
 
 // server has been up for a day, with these followers.
 func server(id string, followers ...string) Server {
-	s := Server{ID: id, ReplID: "history of " + id, Boot: start.Add(-24 * time.Hour), Counted: true, HadFollowers: len(followers) > 0}
+	s := Server{ID: id, ReplID: "history of " + id, Counted: true, HadFollowers: len(followers) > 0}
 	for _, addr := range followers {
 		s.Followers = append(s.Followers, Follower{addr, true})
 	}
-	return s
+	return booted(s, start.Add(-24*time.Hour))
 }
 
 func promoted(id string, from Server) Server {
@@ -86,7 +86,7 @@ func promoted(id string, from Server) Server {
 }
 
 func booted(s Server, at time.Time) Server {
-	s.Boot = at
+	s.Boot, s.Clock = at, at
 	return s
 }
 
@@ -202,6 +202,22 @@ func TestWithoutInfoARestartShowsInConnectionIDs(t *testing.T) {
 	c.wantPause(0)
 	connect(3, 2)
 	c.wantPause(lease)
+}
+
+func TestWithoutInfoARestartShowsInALostMark(t *testing.T) {
+	c, cache := newClient(t, Single, "name"), map[string]bool{}
+	s := Server{Clock: time.Unix(0, 0), Unmarked: true}
+	c.dial("name", s, cache)
+	c.dial("name", s, cache) // it was dialled before the mark was in place
+	c.wantPause(WitnessWait)
+	c.sleep(time.Second)
+	c.dial("name", s, cache)
+	c.wantPause(lease)
+
+	late := newClient(t, Single, "name")
+	late.sleep(2 * time.Second)
+	late.dial("name", s, cache)
+	late.wantPause(lease - time.Second)
 }
 
 func TestWitnessTellsThoseWhoDialLater(t *testing.T) {
@@ -404,11 +420,11 @@ func TestServerThatTheSentinelsDoNotKnowGrantsNothing(t *testing.T) {
 }
 
 // node has a node of a cluster describe these shards and itself.
-func (c *client) node(id string, s Server, shards ...Shard) bool {
+func (c *client) node(id string, s Server, shards ...Shard) {
 	o := &Opinion{Author: id, Votes: true, Electorate: len(shards), Known: []string{"p", "q", "r"}, Shards: shards}
 	r := Probe{Addr: id, At: c.now, Dialled: true, Server: &s, Opinion: o}
 	c.take(r, Answered{})
-	return c.probe(r, nil)
+	c.probe(r, nil)
 }
 
 func owning(s Shard, first, last int) Shard {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
@@ -80,7 +81,12 @@ func (n *node) askServer(cn *connection, dialled bool) (*topology.Server, error)
 		_, err := n.ask(cn, command{"PING"})
 		return &topology.Server{}, err
 	}
-	replies, err := n.ask(cn, command{"INFO"})
+	// A bare INFO can crash a miniredis that is closing, but some servers know
+	// no other name for the default sections.
+	replies, err := n.ask(cn, command{"INFO", "default"})
+	if err == nil && strings.TrimSpace(replies[0].Str) == "" {
+		replies, err = n.ask(cn, command{"INFO"})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +94,9 @@ func (n *node) askServer(cn *connection, dialled bool) (*topology.Server, error)
 		return nil, err
 	}
 	denied, s := replies[0].Err(), topology.ParseInfo(replies[0].Str, time.Now())
+	if code := Code(denied); code != "NOPERM" && code != "ERR" {
+		denied = nil // that is not how Redis refuses
+	}
 	if denied == nil && (s.Kind != "" || !dialled) {
 		s.Kind = cmp.Or(s.Kind, cn.server.Kind)
 		return &s, nil

@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 )
 
 // maxFile is far more than any bundle of certificates.
@@ -47,27 +46,8 @@ func (f File) Lines() (lines []string, _ error) {
 	return lines, nil
 }
 
-// Reloading calls load, which reads the files, and returns a function that
-// calls it again, so that they can be renewed under a running program. That
-// gives the last good value while they are half written, and always for a pipe,
-// which can be read only once.
-func Reloading[T any](load func() (T, error), files ...File) (current func() T, _ error) {
-	first, err := load()
-	if err != nil {
-		return nil, err
-	}
-	reloadable := !slices.ContainsFunc(files, func(f File) bool {
-		info, err := os.Stat(f.Path)
-		return err != nil || !info.Mode().IsRegular()
-	})
-	var last atomic.Pointer[T]
-	last.Store(&first)
-	return func() T {
-		if reloadable {
-			if value, err := load(); err == nil {
-				last.Store(&value)
-			}
-		}
-		return *last.Load()
-	}, nil
+// PEM returns the lines as one text, and parts blocks that cat has joined.
+func (f File) PEM() ([]byte, error) {
+	lines, err := f.Lines()
+	return []byte(strings.ReplaceAll(strings.Join(lines, "\n"), "----------BEGIN", "-----\n-----BEGIN")), err
 }

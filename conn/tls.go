@@ -7,10 +7,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
-	"strings"
 )
 
 // TLSConfig is [tls.Config], unless the build tag holdfast_notls is set.
@@ -26,7 +24,7 @@ func (o TLSOptions) Config(given *TLSConfig) (*TLSConfig, error) {
 		config.MinVersion = tls.VersionTLS13
 	}
 	if o.CA.Path != "" && config.RootCAs == nil {
-		authorities, err := readPEM(o.CA)
+		authorities, err := o.CA.PEM()
 		if err != nil {
 			return nil, err
 		}
@@ -35,42 +33,10 @@ func (o TLSOptions) Config(given *TLSConfig) (*TLSConfig, error) {
 		}
 	}
 	if o.Cert.Path+o.Key.Path != "" && config.Certificates == nil && config.GetClientCertificate == nil {
-		o.Key = cmp.Or(o.Key, o.Cert)
-		current, err := Reloading(o.keyPair, o.Cert, o.Key)
-		if err != nil {
-			return nil, err
-		}
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return current(), nil }
+		// The parsers of private keys would add 180 KB to every program.
+		return nil, errors.New(cmp.Or(o.Cert, o.Key).Setting + " is not read: load the client certificate into Config.TLS")
 	}
 	return config, nil
-}
-
-func (o TLSOptions) keyPair() (*tls.Certificate, error) {
-	if o.Cert.Path == "" {
-		return nil, errors.New(o.Key.Setting + " needs a certificate")
-	}
-	cert, err := readPEM(o.Cert)
-	key := cert
-	if err == nil && o.Key.Path != o.Cert.Path {
-		key, err = readPEM(o.Key)
-	}
-	if err != nil {
-		return nil, err
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil && strings.Contains(string(key), "ENCRYPTED") {
-		err = errors.New("the key has a passphrase; remove it with openssl pkey")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s and its key: %w", o.Cert.Setting, err)
-	}
-	return &pair, nil
-}
-
-// readPEM also parts two blocks that cat has joined on one line.
-func readPEM(f File) ([]byte, error) {
-	lines, err := f.Lines()
-	return []byte(strings.ReplaceAll(strings.Join(lines, "\n"), "----------BEGIN", "-----\n-----BEGIN")), err
 }
 
 // secure wraps the connection to addr in TLS. Aliases are the host names that

@@ -94,6 +94,7 @@ func TestTLSFiles(t *testing.T) {
 
 	h.run("run", "--cacert=ca", "--cert=cert", "--key=key", "--sni=cache.test", "job", "echo", "ran").want(0, "ran\n")
 	h.run("list", "--cacert=ca", "--cert=both", "--sni=cache.test", "--url", redis.TLSAddr).says(0, "KIND")
+	h.run("list", "--url", redis.TLSAddr+"?ssl_ca_certs=ca&ssl_certfile=cert&ssl_keyfile=key&sslHost=cache.test").says(0, "KIND")
 	h.run("list", "--cacert=ca", "--cert=both").says(125, "certificate")
 	h.run("list", "--cacert", redistest.NewCA(t).CAFile, "--cert=both", "--sni=cache.test").says(125, "unknown authority")
 	h.run("list", "--cacert=key").says(125, "no PEM certificate")

@@ -72,8 +72,12 @@ func (s *server) config() (cfg lock.Config, err error) {
 	if s.tls.Key.Path != "" && s.tls.Cert.Path == "" {
 		return cfg, usageError("--key needs --cert")
 	}
+	// The library leaves the URL's client certificate to the program.
+	if url := s.target.TLSOptions; s.tls.Cert.Path == "" && s.target.TLS {
+		s.tls.Cert, s.tls.Key = url.Cert, url.Key
+	}
 	if s.tls != (conn.TLSOptions{}) {
-		if cfg.TLS, err = s.tls.Config(nil); err != nil {
+		if cfg.TLS, err = tlsConfig(s.tls); err != nil {
 			return cfg, err
 		}
 	}
@@ -81,7 +85,7 @@ func (s *server) config() (cfg lock.Config, err error) {
 	password := func() string { return s.target.Password }
 	if s.passwordFile.Path != "" {
 		read := func() (string, error) { return readPassword(s.passwordFile) }
-		if password, err = conn.Reloading(read, s.passwordFile); err != nil {
+		if password, err = reloading(read, s.passwordFile); err != nil {
 			return cfg, err
 		}
 	}

@@ -68,13 +68,13 @@ func TestSkippingTheNameKeepsEveryOtherCheck(t *testing.T) {
 	harness.Must(t, dialError(t, lock.Config{TLS: &tls.Config{RootCAs: ca.Pool}}, url))
 }
 
-func TestURLGivesAClientCertificateAndTheLeastVersion(t *testing.T) {
+func TestURLAsksForAClientCertificateAndTheLeastVersion(t *testing.T) {
 	t.Parallel()
 	ca := redistest.NewCA(t)
 	redis := redistest.Config{TLS: ca, Lines: []string{"tls-auth-clients yes", "tls-protocols TLSv1.2"}}.Start(t)
 	url := "redis://" + redis.TLSAddr + "?ssl_ca_certs=" + ca.CAFile + "&ssl_certfile=" + ca.CertFile
-	harness.WantFailure(t, dialError(t, lock.Config{}, url), "ssl_certfile and its key")
-	url += "&ssl_keyfile=" + ca.KeyFile
-	harness.Must(t, dialError(t, lock.Config{}, url))
-	harness.WantFailure(t, dialError(t, lock.Config{}, url+"&ssl_min_version=772"), "protocol version")
+	harness.WantFailure(t, dialError(t, lock.Config{}, url), "ssl_certfile", "Config.TLS")
+	config := lock.Config{TLS: &tls.Config{Certificates: []tls.Certificate{ca.Certificate}}}
+	harness.Must(t, dialError(t, config, url))
+	harness.WantFailure(t, dialError(t, config, url+"&ssl_min_version=772"), "protocol version")
 }

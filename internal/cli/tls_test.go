@@ -1,6 +1,6 @@
 //go:build !holdfast_notls
 
-package conn_test
+package cli
 
 import (
 	"bytes"
@@ -37,7 +37,7 @@ func TestPEMFilesAsPeopleSaveThem(t *testing.T) {
 		"no last newline":  strings.TrimSpace,
 		"with a title":     func(s string) string { return "subject=CN = redis\n" + s },
 	} {
-		config, err := conn.TLSOptions{CA: file(save(authority)), Cert: file(save(cert) + save(key))}.Config(nil)
+		config, err := tlsConfig(conn.TLSOptions{CA: file(save(authority)), Cert: file(save(cert) + save(key))})
 		if err != nil {
 			t.Fatalf("%s: %v", form, err)
 		}
@@ -47,15 +47,14 @@ func TestPEMFilesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for cause, options := range map[string]conn.TLSOptions{
-		"no PEM certificate":  {CA: file(key)},
-		"UTF-16 or binary":    {CA: file("\xff\xfe-\x00-\x00")},
-		"no such file":        {CA: conn.File{Path: filepath.Join(t.TempDir(), "secret"), Setting: "--flag"}},
-		"is a directory":      {CA: conn.File{Path: t.TempDir(), Setting: "--flag"}},
-		"passphrase":          {Cert: file(cert), Key: file(strings.ReplaceAll(cert, "CERTIFICATE", "ENCRYPTED PRIVATE KEY"))},
-		"does not match":      {Cert: file(cert), Key: file(read(redistest.NewCA(t).KeyFile))},
-		"needs a certificate": {Key: file(key)},
+		"no PEM certificate": {CA: file(key)},
+		"UTF-16 or binary":   {CA: file("\xff\xfe-\x00-\x00")},
+		"no such file":       {CA: conn.File{Path: filepath.Join(t.TempDir(), "secret"), Setting: "--flag"}},
+		"is a directory":     {CA: conn.File{Path: t.TempDir(), Setting: "--flag"}},
+		"passphrase":         {Cert: file(cert), Key: file(strings.ReplaceAll(cert, "CERTIFICATE", "ENCRYPTED PRIVATE KEY"))},
+		"does not match":     {Cert: file(cert), Key: file(read(redistest.NewCA(t).KeyFile))},
 	} {
-		_, err := options.Config(nil)
+		_, err := tlsConfig(options)
 		if err == nil || !strings.Contains(err.Error(), cause) || !strings.HasPrefix(err.Error(), "--flag") || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %q", err, cause)
 		}

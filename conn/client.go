@@ -22,7 +22,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -124,7 +123,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	c.view.Store(&view{View: start, replaced: make(chan struct{})})
 
 	ready := make(chan error, 1)
-	c.spawn("refresh", func() { c.keepRefreshing(ready) })
+	c.goroutines.Go(func() { c.keepRefreshing(ready) })
 	select {
 	case err = <-ready:
 	case <-ctx.Done():
@@ -239,14 +238,6 @@ func (c *Client) Command(ctx context.Context, addr string, args ...string) (resp
 	}
 	defer call.Free()
 	return call.Reply, call.Err
-}
-
-// spawn runs f in a goroutine that Close waits for, and that profiles show by
-// its role.
-func (c *Client) spawn(role string, f func()) {
-	c.goroutines.Go(func() {
-		pprof.Do(c.ctx, pprof.Labels("holdfast", role), func(context.Context) { f() })
-	})
 }
 
 func (c *Client) warnOnce(msg string, err error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"runtime/pprof"
 	"slices"
 	"sync"
 	"time"
@@ -58,11 +57,8 @@ func (p *pool) startSenderLocked() {
 	}
 }
 
-var poolLabel = pprof.WithLabels(context.Background(), pprof.Labels("holdfast", "pool"))
-
 // drain sends what is queued, until nothing is.
 func (p *pool) drain() {
-	pprof.SetGoroutineLabels(poolLabel)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.starting = false

@@ -128,7 +128,7 @@ func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer 
 		if last := n.probedAt.Load(); last == nil || now.Sub(*last) >= refreshPeriod || first {
 			n.probedAt.Store(&now)
 			pending = append(pending, n)
-			c.spawn("refresh", func() {
+			c.goroutines.Go(func() {
 				err := n.refresh()
 				n.probedAt.CompareAndSwap(&now, nil)
 				arrivals <- answer{n, err}

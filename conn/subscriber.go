@@ -35,7 +35,7 @@ type subscriber struct {
 func (s *subscriber) startLocked() {
 	if s.flush == nil && s.node.ctx.Err() == nil && s.node.dialect.Load() != hangsUp {
 		s.flush = make(chan struct{}, 1)
-		s.node.client.spawn("subscriber", s.run)
+		s.node.client.goroutines.Go(s.run)
 	}
 }
 
@@ -161,7 +161,7 @@ func (s *subscriber) serve(cn *connection) {
 	}
 	s.subscribeLocked(len(c.topics))
 	c.mu.Unlock()
-	c.spawn("subscriber", func() { s.write(ctx, cn) })
+	c.goroutines.Go(func() { s.write(ctx, cn) })
 
 	for {
 		message, err := cn.read()

@@ -27,7 +27,7 @@ func All(members ...*Mutex) *Mutex {
 		}
 		return cmp.Compare(a.server().ID, b.server().ID)
 	})
-	return newGroup(everyMember, distinct, err)
+	return newGroup(everyMember, (*Mutex).takeAll, distinct, err)
 }
 
 // flatten returns each member once, with groups of the same policy opened up.
@@ -56,6 +56,10 @@ func flatten(p policy, members []*Mutex) (distinct []*Mutex, _ error) {
 		}
 	}
 	return distinct, nil
+}
+
+func (m *Mutex) takeAll(ctx context.Context, wait time.Duration) (*Held, error) {
+	return m.inRounds(ctx, wait, m.group.collect)
 }
 
 // collect takes every member. It waits for them only in order, and tries those

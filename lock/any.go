@@ -18,7 +18,7 @@ import (
 // that one again. The shortest [MaxWait] bounds the whole wait.
 func Any(members ...*Mutex) *Mutex {
 	distinct, err := flatten(oneMember, members)
-	return newGroup(oneMember, distinct, err)
+	return newGroup(oneMember, (*Mutex).takeAny, distinct, err)
 }
 
 // takeAny tries members one at a time, so that it makes no free member look busy

@@ -22,10 +22,13 @@ const (
 type group struct {
 	policy  policy
 	members []*Mutex
+	take    taker // a field, so that a program links only the groups that it makes
 }
 
+type taker func(m *Mutex, ctx context.Context, wait time.Duration) (*Held, error)
+
 // newGroup returns the lock for members, unless err or one of them is bad.
-func newGroup(p policy, members []*Mutex, err error) *Mutex {
+func newGroup(p policy, take taker, members []*Mutex, err error) *Mutex {
 	if err == nil && len(members) == 0 {
 		err = errors.New("holdfast: a group of locks needs a member")
 	}
@@ -33,7 +36,7 @@ func newGroup(p policy, members []*Mutex, err error) *Mutex {
 		return &Mutex{err: err}
 	}
 	first := members[0]
-	m := &Mutex{group: &group{p, members}, client: first.client, key: first.key}
+	m := &Mutex{group: &group{p, members, take}, client: first.client, key: first.key}
 	m.terms.Name, m.wait = first.terms.Name, forever
 	for _, member := range members {
 		m.wait = min(m.wait, member.wait)
@@ -49,16 +52,6 @@ func checkMembers(members []*Mutex) (err error) {
 		err = cmp.Or(err, m.unusable())
 	}
 	return err
-}
-
-func (g *group) take(ctx context.Context, m *Mutex, how claim) (*Held, error) {
-	switch g.policy {
-	case everyMember:
-		return m.inRounds(ctx, how.wait, g.collect)
-	case oneMember:
-		return m.takeAny(ctx, how.wait)
-	}
-	return m.takeQuorum(ctx, how.wait)
 }
 
 // need returns how many members must answer, or be held in a set.

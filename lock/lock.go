@@ -51,7 +51,7 @@ func (m *Mutex) take(ctx context.Context, how claim) (*Held, error) {
 		return nil, m.explain(ctx.Err())
 	}
 	if m.group != nil {
-		return m.group.take(ctx, m, how)
+		return m.group.take(m, ctx, how.wait)
 	}
 	if o := ownerIn(ctx); o != nil {
 		return o.enter(ctx, m, how)

@@ -19,7 +19,7 @@ func Quorum(members ...*Mutex) *Mutex {
 			err = m.explain(errors.New("a semaphore or a set cannot be a member of a Quorum"))
 		}
 	}
-	return newGroup(mostMembers, slices.Clone(members), err)
+	return newGroup(mostMembers, (*Mutex).takeQuorum, slices.Clone(members), err)
 }
 
 // takeQuorum lets one local waiter vote at a time, from its first round to its

@@ -1,9 +1,7 @@
 package watchdog
 
 import (
-	"context"
 	"fmt"
-	"runtime/pprof"
 	"time"
 )
 
@@ -109,7 +107,6 @@ func (d *Watchdog) deliver(m *mailbox) {
 
 // guard runs users' code, whose panic must not end every lease in the process.
 func (d *Watchdog) guard(role string, f func()) {
-	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("holdfast", role)))
 	defer func() {
 		if p := recover(); p != nil {
 			d.mu.Lock()

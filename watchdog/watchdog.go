@@ -12,10 +12,8 @@
 package watchdog
 
 import (
-	"context"
 	"log/slog"
 	"math"
-	"runtime/pprof"
 	"sync"
 	"time"
 )
@@ -152,7 +150,6 @@ type renewal struct {
 }
 
 func (d *Watchdog) run() {
-	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("holdfast", "watchdog")))
 	for range d.alarm.C {
 		todo, ok := d.turn()
 		if !ok {

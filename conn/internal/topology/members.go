@@ -1,8 +1,8 @@
 package topology
 
 import (
-	"cmp"
 	"slices"
+	"sort" // not slices.SortFunc, which adds 20 KB to a program for each type
 	"time"
 )
 
@@ -117,7 +117,7 @@ func (v *View) hear(o Opinion, now time.Time) {
 // opinion, and so one vote. The newest come first.
 func withOpinion(all []Opinion, o Opinion) []Opinion {
 	all = append([]Opinion{o}, all...)
-	slices.SortStableFunc(all, func(a, b Opinion) int { return b.at.Compare(a.at) })
+	sort.SliceStable(all, func(i, j int) bool { return all[i].at.After(all[j].at) })
 	kept := false
 	return slices.DeleteFunc(all, func(other Opinion) bool {
 		outdated := kept && other.Author == o.Author
@@ -193,7 +193,7 @@ func (v *View) newestShards(old *View) (newest []Shard) {
 		}
 	}
 	all := slices.Concat(preferred, rest)
-	slices.SortStableFunc(all, func(a, b Shard) int { return cmp.Compare(b.Epoch, a.Epoch) })
+	sort.SliceStable(all, func(i, j int) bool { return all[i].Epoch > all[j].Epoch })
 	if v.Mode != Cluster {
 		return all[:min(1, len(all))]
 	}
@@ -226,7 +226,8 @@ func (v *View) assignSlots() {
 			kept = append(kept, p)
 		}
 	}
-	v.Primaries = slices.SortedFunc(slices.Values(kept), func(a, b Primary) int { return cmp.Compare(a.Addr, b.Addr) })
+	v.Primaries = slices.Clone(kept)
+	sort.SliceStable(v.Primaries, func(i, j int) bool { return v.Primaries[i].Addr < v.Primaries[j].Addr })
 	index := make([]uint16, len(kept)+1)
 	for i, p := range kept {
 		index[i+1] = uint16(1 + slices.IndexFunc(v.Primaries, func(q Primary) bool { return q.Addr == p.Addr }))

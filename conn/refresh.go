@@ -145,7 +145,7 @@ func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer 
 			deadline = time.Now().Add(stragglerWait)
 		}
 		late := time.After(time.Until(deadline))
-		if first && members == 0 || awaitsPrimary && primaries == 0 {
+		if v.Undecided() || awaitsPrimary && primaries == 0 {
 			late = nil
 		}
 		select {

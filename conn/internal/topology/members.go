@@ -65,21 +65,31 @@ func (Answered) apply(v *View, now time.Time) {
 	if len(v.strangers) == 0 || len(v.opinions) > 0 && now.Sub(v.strangersSince) < adoptAfter {
 		return
 	}
-	var group []Opinion
-	for _, o := range v.strangers {
-		kin := slices.DeleteFunc(slices.Clone(v.strangers), func(other Opinion) bool { return !o.isKin(other) })
-		if len(kin) > len(group) {
-			group = kin
-		}
-	}
 	moved := len(v.opinions) > 0
-	v.opinions, v.strangers, v.Primaries, v.slots = group, nil, nil, nil
+	v.opinions, v.strangers, v.Primaries, v.slots = v.largestGroup(), nil, nil, nil
 	v.elect(now)
 	for i := range v.Primaries {
 		if moved {
 			v.Primaries[i].lose(Loss{At: now, Extra: VouchFor, Reason: "the URL now leads to another deployment"})
 		}
 	}
+}
+
+// largestGroup returns the most strangers that are of one deployment.
+func (v *View) largestGroup() (group []Opinion) {
+	for _, o := range v.strangers {
+		kin := slices.DeleteFunc(slices.Clone(v.strangers), func(other Opinion) bool { return !o.isKin(other) })
+		if len(kin) > len(group) {
+			group = kin
+		}
+	}
+	return group
+}
+
+// Undecided reports whether seeds that have yet to answer could change which
+// deployment the first [Answered] chooses.
+func (v *View) Undecided() bool {
+	return len(v.Primaries) == 0 && 2*len(v.largestGroup()) < len(v.Seeds)
 }
 
 // isKin reports whether two opinions are of one deployment. Identities are

@@ -387,6 +387,11 @@ func TestStrangersAreBelievedOnlyOnceNoMemberAnswers(t *testing.T) {
 	c := newClient(t, Sentinel, "s1", "s2", "s3")
 	ours, theirs := shard("p", 1, "r", Following), shard("q", 9, "t", Following)
 	stranger := func() { c.take(Probe{Addr: "s3", At: c.now, Opinion: sentinel("x1", theirs)}) }
+	stranger()
+	c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", ours)})
+	if !c.view.Undecided() {
+		t.Error("one against one decides")
+	}
 	for range 10 {
 		stranger()
 		c.round(ours, server("p", "r"), "s1", "s2")

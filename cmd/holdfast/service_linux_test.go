@@ -73,10 +73,11 @@ func signalAll(pids []int, sig syscall.Signal) {
 	}
 }
 
-func (h host) awaitFile(name, want string) {
+// awaitSignals waits until the counter has noted exactly these.
+func (h host) awaitSignals(want string) {
 	h.t.Helper()
-	if !redistest.Poll(redistest.Patience, func() bool { return h.read(name) == want }) {
-		h.t.Fatalf("file %s holds %q, want %q", name, h.read(name), want)
+	if !redistest.Poll(redistest.Patience, func() bool { return h.read("got") == want }) {
+		h.t.Fatalf("the command got %q, want %q", h.read("got"), want)
 	}
 }
 
@@ -90,13 +91,13 @@ func TestSignalToEveryProcessArrivesOnce(t *testing.T) {
 			// The command has handled its own copy before holdfast gets one, so
 			// that a second could not merge with it.
 			signalAll(pids[:len(pids)-1], sig)
-			h.awaitFile("got", name+"\n")
+			h.awaitSignals(name + "\n")
 			p.signal(sig)
 			h.run("run", "-w", "0.3", "job", "true").want(1, "")
 			h.wantFile("got", name+"\n")
 
 			p.signal(sig) // to holdfast alone
-			h.awaitFile("got", name+"\n"+name+"\n")
+			h.awaitSignals(name + "\n" + name + "\n")
 			p.signal(syscall.SIGUSR2)
 			p.wait().want(0, "ready\n")
 			h.wantFile("got", name+"\n"+name+"\n")
@@ -109,7 +110,7 @@ func TestTermToEveryProcessReachesLeftoversOnce(t *testing.T) {
 	p, pids := h.startCounter("sh counter.sh; echo not reached")
 	leftover, _ := strconv.Atoi(strings.TrimSpace(h.read("counter")))
 	signalAll([]int{leftover}, syscall.SIGTERM)
-	h.awaitFile("got", "TERM\n")
+	h.awaitSignals("TERM\n")
 	signalAll(slices.DeleteFunc(pids, func(pid int) bool { return pid == leftover }), syscall.SIGTERM)
 	h.run("run", "-w", "0.3", "job", "true").want(1, "")
 	p.signal(syscall.SIGUSR2)
@@ -125,7 +126,7 @@ func TestSignalToEveryCopyOfTheProgramIsPassedOn(t *testing.T) {
 			signalAll([]int{pid}, syscall.SIGTERM)
 		}
 	}
-	h.awaitFile("got", "TERM\n")
+	h.awaitSignals("TERM\n")
 	p.signal(syscall.SIGUSR2)
 	p.wait().want(0, "ready\n")
 }

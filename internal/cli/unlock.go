@@ -99,7 +99,10 @@ func (c *unlockCommand) unlock(ctx context.Context, m *lock.Mutex) (lock.Status,
 // reportRevoked says what a revocation waits for, once for each holder.
 func reportRevoked(ctx context.Context, m *lock.Mutex) {
 	var reported []string
-	for s := range m.Watch(ctx) { // Revoke reports any error
+	for s, err := range m.Watch(ctx) {
+		if err != nil {
+			return // Revoke reports it
+		}
 		for _, h := range s.Holders {
 			if !h.Revoked || slices.Contains(reported, h.ID) {
 				continue

@@ -26,7 +26,7 @@ func TestSharing(t *testing.T) {
 	for _, step := range []struct {
 		label string
 		test  func(*world, *testing.T)
-		idle  bool // it mostly waits, so it runs in all worlds at once
+		slow  bool // it mostly waits, so it runs in all worlds at once
 	}{
 		{"exclusion", (*world).testExclusion, false},
 		{"names", (*world).testNames, false},
@@ -46,14 +46,14 @@ func TestSharing(t *testing.T) {
 		{"readers", (*world).testReaders, true},
 		{"a shorter watchdog", (*world).testShorterWatchdog, true},
 		{"lapsed timeout keys", (*world).testLapsedTimeoutKeys, true},
-		{"counter", (*world).testCounter, false},
+		{"counter", (*world).testCounter, true},
 		{"killed Go", (*world).testKilledGo, true},
 		{"killed Java", (*world).testKilledJava, true}, // last, since it ends the JVMs
 	} {
 		t.Run(step.label, func(t *testing.T) {
 			for _, w := range worlds {
 				t.Run(w.label, func(t *testing.T) {
-					if step.idle {
+					if step.slow {
 						t.Parallel()
 					}
 					step.test(w, t)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -25,32 +26,25 @@ func Any(members ...*Mutex) *Mutex {
 // to another caller. Only when it must wait does it ask for all at once.
 func (m *Mutex) takeAny(ctx context.Context, wait time.Duration) (*Held, error) {
 	b, members := newBudget(wait), slices.Clone(m.group.members)
-	rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
 	if i := slices.IndexFunc(members, func(member *Mutex) bool { return member.ownedBy(ctx) }); i >= 0 {
 		return members[i].take(ctx, claim{wait: wait})
 	}
+	rand.Shuffle(len(members), func(i, j int) { members[i], members[j] = members[j], members[i] })
+	if i := slices.IndexFunc(members, (*Mutex).present); i > 0 {
+		members[0], members[i] = members[i], members[0]
+	}
 
-	var missed misses
-	var known []error // of the members after the first, by one look at them all
-	for i, member := range members {
-		if i == 1 {
-			known = append([]error{nil}, glance(ctx, members[1:])...)
-		}
-		var held *Held
-		var err error
-		if i > 0 && known[i] != nil {
-			err = known[i]
-		} else if held, err = member.take(ctx, claim{}); err == nil {
-			return held, nil
-		}
-		if !missed.add(err) || ctx.Err() != nil {
-			return nil, orInterrupted(ctx, err)
+	held, missed := tryAny(ctx, members)
+	if held == nil && ctx.Err() == nil && b.left() > 0 && missed.worthWaiting() {
+		known := missed
+		if held, missed = awaitAny(ctx, members, b); missed.err() == nil {
+			missed = known // ctx ended before any member had a new answer
 		}
 	}
-	if b.left() == 0 || missed.busy == nil && !deferred(missed.unavailable) {
-		return nil, missed.err()
+	if held == nil {
+		return nil, m.explain(orInterrupted(ctx, missed.err()))
 	}
-	return awaitAny(ctx, members, b)
+	return held, nil
 }
 
 func (m *Mutex) ownedBy(ctx context.Context) bool {
@@ -66,10 +60,9 @@ func orInterrupted(ctx context.Context, err error) error {
 }
 
 // misses is why members could not be taken.
-type misses struct{ busy, unavailable, own error }
+type misses struct{ refusal, unavailable, busy, own error }
 
-// add reports whether err leaves hope for another member.
-func (m *misses) add(err error) bool {
+func (m *misses) add(ctx context.Context, err error) {
 	switch {
 	case errors.Is(err, ErrBusy):
 		m.busy = err
@@ -77,60 +70,81 @@ func (m *misses) add(err error) bool {
 		m.unavailable = err
 	case errors.Is(err, ErrDeadlock):
 		m.own = err
-	default:
-		return false
+	case !errors.Is(err, ctx.Err()):
+		m.refusal = cmp.Or(m.refusal, err)
 	}
-	return true
 }
 
 // err is ErrBusy only if no member's state is unknown.
-func (m *misses) err() error { return cmp.Or(m.unavailable, m.busy, m.own) }
+func (m *misses) err() error { return cmp.Or(m.refusal, m.unavailable, m.busy, m.own) }
 
-// glance reads in one round trip which members are not worth trying, and why.
-func glance(ctx context.Context, members []*Mutex) []error {
-	calls, errs := make([]*conn.Call, len(members)), make([]error, len(members))
-	for i, m := range members {
-		if m.group == nil && m.kind.Bare {
-			calls[i] = (&script.Request{Conn: m.client.conn, Key: m.key}).Probe(conn.Plain)
-			m.client.conn.Send(calls[i], nil)
-		}
-	}
-	for i, call := range calls {
-		switch {
-		case call == nil || !call.Wait(ctx):
-		case script.ParseProbe(call) > 0:
-			errs[i] = members[i].explain(ErrBusy)
-		case conn.Transient(call.Err) && members[i].outage() > 0:
-			errs[i] = members[i].explain(call.Err)
-		}
-	}
-	return errs
+// worthWaiting reports whether Redis has answered, as a single lock's wait needs.
+func (m *misses) worthWaiting() bool {
+	return m.refusal == nil && (m.busy != nil || deferred(m.unavailable))
 }
+
+// tryAny tries members in turn. If the first is not free, one round trip shows
+// which others are busy, and those are left out, as are those that are away.
+func tryAny(ctx context.Context, members []*Mutex) (held *Held, missed misses) {
+	probes := make([]*conn.Call, len(members))
+	for i := 0; i < len(members) && held == nil && missed.refusal == nil && ctx.Err() == nil; i++ {
+		for j := 1; i == 1 && j < len(members); j++ {
+			probes[j] = members[j].probe()
+		}
+		var err error
+		switch {
+		case probes[i] != nil && probes[i].Wait(ctx) && script.ParseProbe(probes[i]) > 0:
+			err = ErrBusy
+		case i > 0 && !members[i].present():
+			err = conn.ErrNoAnswer
+		default:
+			held, err = members[i].take(ctx, claim{})
+		}
+		missed.add(ctx, members[i].explain(err))
+	}
+	return held, missed
+}
+
+// probe asks whether m's key exists. It returns nil where that would not show
+// whether m is busy, or would get no answer.
+func (m *Mutex) probe() *conn.Call {
+	if m.group != nil || !m.kind.Bare || !m.present() {
+		return nil
+	}
+	call := (&script.Request{Conn: m.client.conn, Key: m.key}).Probe(conn.Plain)
+	m.client.conn.Send(call, nil)
+	return call
+}
+
+// present reports whether m is worth asking: its server is not known to be away.
+func (m *Mutex) present() bool { return m.group != nil || m.outage() == 0 }
 
 // awaitAny waits for every member, keeps the first that comes, and gives up any
 // that came at the same moment.
-func awaitAny(ctx context.Context, members []*Mutex, b budget) (*Held, error) {
+func awaitAny(ctx context.Context, members []*Mutex, b budget) (held *Held, missed misses) {
 	race, finish := context.WithCancel(ctx)
 	defer finish()
-	helds, errs := make([]*Held, len(members)), make([]error, len(members))
-	_ = atOnce(len(members), len(members), 0, func(i int) error {
-		if helds[i], errs[i] = members[i].outlast(race, b); !new(misses).add(errs[i]) {
-			finish()
-		}
-		return nil
-	})
-	if i := slices.IndexFunc(helds, func(h *Held) bool { return h != nil }); i >= 0 {
-		winner := helds[i]
-		abandonAll(helds[i+1:])
-		return winner, nil
+	var mu sync.Mutex
+	var waits sync.WaitGroup
+	var spare []*Held
+	for _, member := range members {
+		waits.Go(func() {
+			h, err := member.outlast(race, b)
+			mu.Lock()
+			defer mu.Unlock()
+			if held == nil {
+				held = h
+			} else {
+				spare = append(spare, h)
+			}
+			if missed.add(race, err); held != nil || missed.refusal != nil {
+				finish()
+			}
+		})
 	}
-	var missed misses
-	for _, err := range errs {
-		if !missed.add(err) && !errors.Is(err, race.Err()) {
-			return nil, err
-		}
-	}
-	return nil, orInterrupted(ctx, missed.err())
+	waits.Wait()
+	abandonAll(spare)
+	return held, missed
 }
 
 // outlast waits for m, through outages too.

@@ -81,6 +81,7 @@ func (m *Mutex) Resume(ctx context.Context, ticket string) (*Held, error) {
 			return member.resume(ctx, t)
 		}
 	}
+	m.client.countFailure(ctx, errTicketForeign)
 	return nil, m.explain(errTicketForeign)
 }
 

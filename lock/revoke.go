@@ -1,9 +1,12 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/script"
@@ -12,122 +15,133 @@ import (
 // Revoke tells the lock's holders to stop, and returns once each has unlocked or
 // its lease is over. Until then the name stays taken, so there is never a second
 // holder. Their contexts end with [ErrLost] and [ErrRevoked]. What is left of a
-// [MinHold] is dropped. It returns what it revoked.
+// [MinHold] is dropped, unless its holder never unlocks. It returns what it revoked.
 //
 // If ctx ends first, the revocation stands. A Java holder cannot be told, so then
 // nothing is done, and the error matches errors.ErrUnsupported.
 func (m *Mutex) Revoke(ctx context.Context) (Status, error) {
-	return m.visit(func(m *Mutex) (Status, error) {
-		snapshot, s, err := m.status(ctx)
-		if err != nil {
-			return s, err
+	s, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
+		_, s, err := m.targets(ctx)
+		return s, err
+	})
+	if err != nil {
+		return s, err
+	}
+	targets := map[string]bool{}
+	for _, h := range s.everyHolder() {
+		if targets[h.ID] = true; h.PID == 0 {
+			return s, m.explain(fmt.Errorf("%w: the holder %s is a Java client, which cannot be told to stop", errors.ErrUnsupported, h.ID))
 		}
-		targets, err := m.targets(&snapshot)
-		for _, h := range targets {
-			if h.PID == 0 {
-				return s, fmt.Errorf("%w: the holder %s is a Java client, which cannot be told to stop", errors.ErrUnsupported, h.Name())
-			}
-		}
-		if err != nil || !s.Locked() {
-			return s, err
-		}
-		return s, m.observe(ctx, func(w *watcher) (bool, error) { return m.revokeRound(ctx, w, targets) })
+	}
+	return s, m.observe(ctx, func(w *watcher) (done bool, _ error) {
+		_, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
+			return Status{}, m.revokeRound(ctx, w, targets)
+		})
+		return err == nil, err
 	})
 }
 
-// revokeRound tells those of targets that are still there and have not been told,
-// which after a failover may be some that were.
-func (m *Mutex) revokeRound(ctx context.Context, w *watcher, targets map[script.ID]script.Holder) (done bool, _ error) {
+func (s Status) everyHolder() (holders []Holder) {
+	for _, member := range s.Members {
+		holders = append(holders, member.everyHolder()...)
+	}
+	return append(holders, s.Holders...)
+}
+
+// revokeRound gives ErrBusy while any of targets is left. It tells those that have
+// not been told, which after a failover may be some that were.
+func (m *Mutex) revokeRound(ctx context.Context, w *watcher, targets map[string]bool) error {
 	snapshot, err := w.look(ctx, m)
 	if err != nil || snapshot.Evicted {
-		return false, err
+		return cmp.Or(err, ErrBusy)
 	}
-	done = true
-	var requests []func(*script.Request) *conn.Call
-	for _, h := range snapshot.Holders {
-		if _, ok := targets[h.ID]; !ok {
-			continue
-		}
-		if done = false; h.Finished {
-			requests = append(requests, about(&snapshot, h, (*script.Request).Release)) // its note runs out by itself
-		} else if !h.Revoked {
-			requests = append(requests, about(&snapshot, h, (*script.Request).Revoke))
-		}
+	left := holdersIn(&snapshot, func(h script.Holder) bool { return targets[h.Name()] })
+	if len(left) == 0 {
+		return m.trustAbsence(ctx)
 	}
-	if len(requests) > 0 {
-		w.keyChanged()
-	}
-	lock := subject{mutex: m}
-	return done, atOnce(len(requests), len(requests), 0, func(i int) error {
-		_, err := lock.do(ctx, requests[i])
-		return err
-	})
-}
-
-// about makes a request be about another client's holder.
-func about(s *script.Snapshot, h script.Holder, build func(*script.Request) *conn.Call) func(*script.Request) *conn.Call {
-	return func(r *script.Request) *conn.Call {
-		r.Kind, r.ID, r.Note = s.KindOf(h), h.ID, ""
-		return build(r)
-	}
-}
-
-// targets returns the holders that m's options choose.
-func (m *Mutex) targets(s *script.Snapshot) (map[script.ID]script.Holder, error) {
-	targets := map[script.ID]script.Holder{}
-	for _, h := range s.Holders {
-		if m.holder == "" || m.holder == h.Name() {
-			targets[h.ID] = h
-		}
-	}
-	if m.holder != "" && len(targets) == 0 {
-		return nil, fmt.Errorf("%w by %.200q", ErrNotHeld, m.holder)
-	}
-	return targets, nil
+	running := filter(left, func(h script.Holder) bool { return !h.Revoked && !h.Finished })
+	finished := filter(left, func(h script.Holder) bool { return h.Finished })
+	return cmp.Or(m.tell(ctx, &snapshot, running, (*script.Request).Revoke), m.remove(ctx, &snapshot, finished), ErrBusy)
 }
 
 // ForceUnlock breaks the lock, whoever holds it, and returns what it broke. The
 // holders learn of it only afterwards, so for a moment there may be two: prefer
 // [Mutex.Revoke]. A key that is not a lock is left alone, with [ErrNotLock].
 func (m *Mutex) ForceUnlock(ctx context.Context) (Status, error) {
-	return m.visit(func(m *Mutex) (Status, error) {
+	return m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
 		for range 10 {
-			snapshot, s, err := m.status(ctx)
+			snapshot, s, err := m.targets(ctx)
+			if err != nil || !s.Locked() {
+				return s, err
+			}
+			holders := holdersIn(&snapshot, func(h script.Holder) bool { return m.chooses(h.Name()) })
+			if m.holder != "" { // the key is not deleted, since others may have joined
+				return s, m.remove(ctx, &snapshot, holders)
+			}
+			r, err := (&subject{mutex: m}).do(ctx, func(r *script.Request) *conn.Call {
+				if len(holders) > 0 { // or else it was evicted
+					r.Other = holders[0].Field
+				}
+				return r.Force(snapshot.Mode)
+			})
 			if err != nil {
 				return s, err
 			}
-			if done, err := m.force(ctx, &snapshot, s); done || err != nil {
-				return s, err
+			if script.ParseForce(r.Call) || r.repeated {
+				return s, m.tidy(ctx, holders)
 			}
 		}
-		return Status{Name: m.terms.Name}, errors.New("not broken: the lock keeps changing hands")
+		return Status{}, errors.New("not broken: the lock keeps changing hands")
 	})
 }
 
-// force breaks what snapshot shows. It is not done if that has changed hands.
-func (m *Mutex) force(ctx context.Context, snapshot *script.Snapshot, s Status) (done bool, _ error) {
-	targets, err := m.targets(snapshot)
-	if err != nil || !s.Locked() {
-		return true, err
+// chooses reports whether m's options have it act on the holder with this ID.
+func (m *Mutex) chooses(id string) bool { return m.holder == "" || m.holder == id }
+
+// targets is status, whose Status has only the holders that m chooses.
+func (m *Mutex) targets(ctx context.Context) (script.Snapshot, Status, error) {
+	snapshot, s, err := m.status(ctx)
+	if chosen := filter(s.Holders, func(h Holder) bool { return m.chooses(h.ID) }); len(chosen) > 0 {
+		s.Holders = chosen
+	} else if err == nil && m.holder != "" {
+		err = fmt.Errorf("%w by %.200q", ErrNotHeld, m.holder)
 	}
-	var holder script.Holder
-	for _, holder = range targets {
-		break
-	}
-	lock := subject{mutex: m}
-	if len(targets) < len(snapshot.Holders) {
-		_, err := lock.do(ctx, about(snapshot, holder, (*script.Request).Release))
-		return true, err
-	}
-	r, err := lock.do(ctx, func(r *script.Request) *conn.Call {
-		r.Other = holder.Field
-		return r.Force(snapshot.Mode)
+	return snapshot, s, err
+}
+
+func holdersIn(s *script.Snapshot, keep func(script.Holder) bool) []script.Holder {
+	return filter(slices.Collect(maps.Values(s.Holders)), keep)
+}
+
+// tell sends a request about each of some other clients' holders.
+func (m *Mutex) tell(ctx context.Context, s *script.Snapshot, holders []script.Holder, build builder) error {
+	return atOnce(len(holders), len(holders), 0, func(i int) error {
+		_, err := (&subject{mutex: m}).do(ctx, func(r *script.Request) *conn.Call {
+			r.Kind, r.ID, r.Note = s.KindOf(holders[i]), holders[i].ID, ""
+			return build(r)
+		})
+		return err
 	})
-	if err != nil || !script.ParseForce(r.Call) && !r.repeated {
-		return false, err
+}
+
+// remove releases some holders, as they would themselves.
+func (m *Mutex) remove(ctx context.Context, s *script.Snapshot, holders []script.Holder) error {
+	if err := m.tell(ctx, s, holders, (*script.Request).Release); err != nil || len(holders) == 0 {
+		return err
 	}
-	if len(s.Queue) > 0 {
-		_, err = lock.do(ctx, func(r *script.Request) *conn.Call { return r.Wake(s.Queue[0]) })
+	return m.tidy(ctx, holders)
+}
+
+// tidy does what only the holders' own options would have had a release do: it
+// deletes their notes, and wakes the first fair waiter.
+func (m *Mutex) tidy(ctx context.Context, holders []script.Holder) error {
+	commands := []builder{(*script.Request).ReadQueue}
+	for _, h := range holders {
+		commands = append(commands, about(h.ID, (*script.Request).DeleteNote))
 	}
-	return true, err
+	values, err := m.sendAll(ctx, commands)
+	if err == nil && len(values[0].Elems) > 0 {
+		_, err = (&subject{mutex: m}).do(ctx, func(r *script.Request) *conn.Call { return r.Wake(values[0].At(0).Str) })
+	}
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -66,40 +67,70 @@ type Holder struct {
 // Status reads the lock from Redis, whichever kind holds the name. For a key
 // that is not a lock, the error is [ErrNotLock].
 func (m *Mutex) Status(ctx context.Context) (Status, error) {
-	return m.visit(func(m *Mutex) (Status, error) {
+	return m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
 		_, s, err := m.status(ctx)
 		return s, err
 	})
 }
 
-// visit calls f on a single lock, or on all members of a group at once.
-func (m *Mutex) visit(f func(*Mutex) (Status, error)) (Status, error) {
+// visit calls f on a single lock, or on all members of a group at once. When most
+// of a Quorum have answered, the rest get little time, and none if they are away.
+func (m *Mutex) visit(ctx context.Context, f func(context.Context, *Mutex) (Status, error)) (Status, error) {
 	if err := m.unusable(); err != nil {
 		return Status{}, err
 	}
 	g := m.group
 	if g == nil {
-		s, err := f(m)
+		s, err := f(ctx, m)
+		s.Name = m.terms.Name
 		return s, m.explain(err)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var answered atomic.Int64
 	s := Status{Name: m.terms.Name, Members: make([]Status, len(g.members))}
 	err := atOnce(len(g.members), g.need(), forever, func(i int) (err error) {
-		s.Members[i], err = g.members[i].visit(f)
+		if s.Members[i], err = g.members[i].visit(ctx, f); conn.Transient(err) {
+			return err
+		}
+		if n := int(answered.Add(1)); n >= g.need() && n >= len(filter(g.members, (*Mutex).present)) {
+			cancel()
+		} else if n == g.need() {
+			time.AfterFunc(m.client.timeout/3, cancel)
+		}
 		return err
 	})
-	if locked := slices.DeleteFunc(slices.Clone(s.Members), func(s Status) bool { return !s.Locked() }); g.busyWith(len(locked)) {
+	if locked := filter(s.Members, Status.Locked); g.busyWith(len(locked)) {
 		s.Kind = locked[0].Kind
 	}
 	return s, err
 }
 
-func (m *Mutex) status(ctx context.Context) (script.Snapshot, Status, error) {
-	snapshot, _, err := m.snapshot(ctx, conn.Plain)
-	if err != nil {
-		return snapshot, Status{Name: m.terms.Name}, err
+func filter[E any](all []E, keep func(E) bool) []E {
+	return slices.DeleteFunc(slices.Clone(all), func(e E) bool { return !keep(e) })
+}
+
+// status reads a single lock. Notes are read after their holders, so one that
+// seems to have none may just have left. The holders are then read again.
+func (m *Mutex) status(ctx context.Context) (snapshot script.Snapshot, s Status, err error) {
+	for tries := range 3 {
+		if snapshot, _, err = m.snapshot(ctx, conn.Plain); err != nil || tries > 0 && sameHolders(s, summarize(&snapshot)) {
+			break
+		}
+		if s, err = m.describe(ctx, &snapshot); err != nil || !slices.ContainsFunc(s.Holders, Holder.noteless) {
+			break
+		}
 	}
-	s, err := m.describe(ctx, &snapshot)
 	return snapshot, s, err
+}
+
+func (h Holder) noteless() bool { return h.Since.IsZero() }
+
+func sameHolders(a, b Status) bool {
+	return a.Kind == b.Kind && slices.EqualFunc(a.Members, b.Members, sameHolders) &&
+		slices.EqualFunc(a.Holders, b.Holders, func(a, b Holder) bool {
+			return a.ID == b.ID && a.Revoked == b.Revoked && a.Finished == b.Finished
+		})
 }
 
 // snapshot reads the lock's own key, and reports whether Redis will tell of its
@@ -123,11 +154,8 @@ func (m *Mutex) snapshot(ctx context.Context, class conn.Class) (s script.Snapsh
 }
 
 // summarize is a status of what snapshot has alone.
-func (m *Mutex) summarize(snapshot *script.Snapshot) Status {
-	s := Status{
-		Name: m.terms.Name, Kind: Kind(snapshot.Mode), Permits: snapshot.Permits,
-		Listeners: snapshot.Listeners, Evicted: snapshot.Evicted,
-	}
+func summarize(snapshot *script.Snapshot) Status {
+	s := Status{Kind: Kind(snapshot.Mode), Permits: snapshot.Permits, Listeners: snapshot.Listeners, Evicted: snapshot.Evicted}
 	if s.Locked() {
 		s.TTL = snapshot.TTL
 	}
@@ -140,21 +168,29 @@ func (m *Mutex) summarize(snapshot *script.Snapshot) Status {
 	return s
 }
 
+// builder makes one call of a request.
+type builder = func(*script.Request) *conn.Call
+
+// about makes a request be about another holder.
+func about(id script.ID, build builder) builder {
+	return func(r *script.Request) *conn.Call {
+		r.ID = id
+		return build(r)
+	}
+}
+
 // describe adds to snapshot what the lock's other keys have.
 func (m *Mutex) describe(ctx context.Context, snapshot *script.Snapshot) (Status, error) {
-	s := m.summarize(snapshot)
+	s := summarize(snapshot)
 	ids := map[string]script.ID{}
 	for _, h := range snapshot.Holders {
 		ids[h.Name()] = h.ID
 	}
-	reads := []func(*script.Request) *conn.Call{(*script.Request).ReadToken, (*script.Request).ReadQueue}
+	reads := []builder{(*script.Request).ReadToken, (*script.Request).ReadQueue}
 	for _, h := range s.Holders {
-		reads = append(reads, func(r *script.Request) *conn.Call {
-			r.ID = ids[h.ID]
-			return r.ReadNote()
-		})
+		reads = append(reads, about(ids[h.ID], (*script.Request).ReadNote))
 	}
-	values, err := m.readAll(ctx, reads)
+	values, err := m.sendAll(ctx, reads)
 	if err != nil {
 		return s, err
 	}
@@ -168,18 +204,18 @@ func (m *Mutex) describe(ctx context.Context, snapshot *script.Snapshot) (Status
 	return s, nil
 }
 
-// readAll sends reads together. One that an ACL denies gives nothing.
-func (m *Mutex) readAll(ctx context.Context, reads []func(*script.Request) *conn.Call) ([]resp.Value, error) {
+// sendAll sends plain commands together. One that an ACL denies gives nothing.
+func (m *Mutex) sendAll(ctx context.Context, commands []builder) ([]resp.Value, error) {
 	lock := subject{mutex: m}
-	calls, values := make([]*conn.Call, len(reads)), make([]resp.Value, len(reads))
-	for i, read := range reads {
+	calls, values := make([]*conn.Call, len(commands)), make([]resp.Value, len(commands))
+	for i, command := range commands {
 		r := lock.request()
-		calls[i] = read(&r)
+		calls[i] = command(&r)
 		m.client.conn.Send(calls[i], nil)
 	}
 	for i, call := range calls {
 		if !call.Wait(ctx) || conn.Transient(call.Err) {
-			r, err := lock.ask(ctx, reads[i])
+			r, err := lock.ask(ctx, commands[i])
 			if err != nil {
 				return nil, err
 			}

@@ -19,7 +19,7 @@ type Span struct {
 
 // Trace is called as a phase begins, with the context given to Lock. It returns
 // that context or a child of it, whose values a hold's context then has, and a
-// function for the end of the phase, which gets the error of Lock or Unlock.
+// function for the end of the phase, or nil. That gets the error of Lock or Unlock.
 // Both run on the caller's goroutine.
 type Trace func(ctx context.Context, span Span) (context.Context, func(error))
 

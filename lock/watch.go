@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,8 +14,10 @@ import (
 const (
 	// untrackedPoll is how often a watcher looks where Redis reports no changes.
 	untrackedPoll = 80 * time.Millisecond
-	// lookPause lets many changes to a busy lock share one look.
+	// After lookBurst looks in quick succession, each waits for lookPause, so that
+	// many changes to a busy lock share one.
 	lookPause = 10 * time.Millisecond
+	lookBurst = 5
 )
 
 // Watch yields the lock's status now, and again whenever its holders have
@@ -28,46 +29,56 @@ func (m *Mutex) Watch(ctx context.Context) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
 		var last *Status
 		err := m.observe(ctx, func(w *watcher) (done bool, _ error) {
-			s, err := m.visit(func(m *Mutex) (Status, error) {
+			// Most changes to the key are renewals, for which no note is worth reading.
+			s, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
 				snapshot, err := w.look(ctx, m)
-				if err != nil {
-					return Status{Name: m.terms.Name}, err
-				}
-				return m.describe(ctx, &snapshot)
+				return summarize(&snapshot), err
 			})
-			if err != nil || last != nil && sameHolders(*last, s) {
+			changed := func() bool { return err == nil && (last == nil || !sameHolders(*last, s)) }
+			if changed() {
+				s, err = m.Status(ctx)
+			}
+			if !changed() {
 				return false, err
 			}
 			last = &s
 			return !yield(s, nil), nil
 		})
 		if err != nil {
-			yield(Status{Name: m.Name()}, m.explain(err))
+			yield(Status{Name: m.Name()}, err)
 		}
 	}
 }
 
-func sameHolders(a, b Status) bool {
-	return a.Kind == b.Kind && slices.EqualFunc(a.Members, b.Members, sameHolders) &&
-		slices.EqualFunc(a.Holders, b.Holders, func(a, b Holder) bool {
-			return a.ID == b.ID && a.Revoked == b.Revoked && a.Finished == b.Finished
-		})
-}
-
 // WaitFree waits until it has seen that nobody holds the lock, in the sense of
-// [Status.Locked], and does not take it. It waits through outages. If ctx ends,
-// the error also matches the last thing known: [ErrBusy] or [ErrUnavailable].
+// [Status.Locked], and does not take it. It waits through outages, and through a
+// quarantine as Lock would. If ctx ends, the error also matches the last thing
+// known: [ErrBusy] or [ErrUnavailable].
 func (m *Mutex) WaitFree(ctx context.Context) error {
-	return m.explain(m.observe(ctx, func(w *watcher) (done bool, _ error) {
-		s, err := m.visit(func(m *Mutex) (Status, error) {
+	return m.observe(ctx, func(w *watcher) (done bool, _ error) {
+		s, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
 			snapshot, err := w.look(ctx, m)
-			return m.summarize(&snapshot), err
+			if err == nil && snapshot.Mode == "" {
+				err = m.trustAbsence(ctx)
+			}
+			return summarize(&snapshot), err
 		})
 		if err == nil && s.Locked() {
 			err = ErrBusy
 		}
 		return err == nil, err
-	}))
+	})
+}
+
+// trustAbsence fails during a quarantine, when a holder that Redis no longer has
+// may still be at work.
+func (m *Mutex) trustAbsence(ctx context.Context) error {
+	_, err := (&subject{mutex: m}).do(ctx, func(r *script.Request) *conn.Call {
+		call := r.Probe(conn.Plain)
+		call.Lease = m.terms.Length
+		return call
+	})
+	return err
 }
 
 // watcher is one caller that looks at a lock after each change.
@@ -92,31 +103,32 @@ func (m *Mutex) observe(ctx context.Context, round func(*watcher) (done bool, _ 
 		defer single.client.awaited.remove(single.key, w)
 	}
 	var last error
-	for ctx.Err() == nil {
+	for paced := time.Now().Add(-lookBurst * lookPause); ; {
 		w.next = defaultLease
 		done, err := round(w)
 		switch {
 		case done:
 			return nil
-		case err != nil && ctx.Err() != nil:
-			continue
 		case conn.Transient(err):
-			w.next = min(w.next, poll)
-		case err != nil && !errors.Is(err, ErrBusy):
-			return err
+			w.next, last = min(w.next, poll), err
+		case err == nil || errors.Is(err, ErrBusy):
+			last = err
+		case !errors.Is(err, ctx.Err()):
+			return m.explain(err)
 		}
-		last = err
-		pause := time.After(lookPause)
 		select {
 		case <-w.changed:
-			<-pause
+			paced = paced.Add(max(lookPause, time.Since(paced)-lookBurst*lookPause))
+			time.Sleep(time.Until(paced))
 		case <-time.After(w.next):
 		case <-ctx.Done():
 		case <-m.client.open.Done():
-			return ErrClosed
+			return m.explain(ErrClosed)
+		}
+		if ctx.Err() != nil {
+			return m.explain(orInterrupted(ctx, last))
 		}
 	}
-	return interrupted(ctx, last)
 }
 
 // look reads a single lock. Redis may be slow to report that a key ran out, and
@@ -136,17 +148,12 @@ func (w *watcher) look(ctx context.Context, m *Mutex) (script.Snapshot, error) {
 		next = min(next, s.TTL+time.Millisecond)
 	}
 	if kind := s.Sweeper(); err == nil && kind != nil {
-		m.client.sweeper.add(m.as(kind))
+		swept := *m
+		swept.kind = kind
+		m.client.sweeper.add(&swept)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.next = min(w.next, next)
 	return s, err
-}
-
-// as returns m's name as a lock of another kind.
-func (m *Mutex) as(kind *script.Kind) *Mutex {
-	other := *m
-	other.kind = kind
-	return &other
 }

@@ -69,7 +69,8 @@ func anchors(t *testing.T, page string) (slugs []string) {
 }
 
 // A Go block is either a whole file, or declarations that leave out their
-// imports of the standard library and of holdfast.
+// imports of the standard library and of holdfast. One that is marked "external"
+// imports other modules, and is left to internal/peers/recipes.
 func TestGoBlocksCompile(t *testing.T) {
 	if testing.Short() {
 		t.Skip("compiles whatever the manual imports")
@@ -80,7 +81,7 @@ func TestGoBlocksCompile(t *testing.T) {
 		t.Run(page, func(t *testing.T) {
 			text := read(t, page)
 			for _, at := range fenced.FindAllStringSubmatchIndex(text, -1) {
-				if text[at[2]:at[3]] != "go" {
+				if text[at[2]:at[3]] != "go" || strings.HasPrefix(text[at[3]:], " external") {
 					continue
 				}
 				blocks++

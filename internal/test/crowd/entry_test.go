@@ -59,6 +59,17 @@ func TestSharersOfAFreeLockEnterTogether(t *testing.T) {
 	}
 }
 
+func TestSharersThatEnterTogetherHaveATokenEach(t *testing.T) {
+	s := harness.Alone(t, 1)
+	p, _ := distant(s)
+	m := p.RWMutex(s.Key, lock.Fenced()).Reader()
+	tokens := map[int64]bool{}
+	for _, h := range takeMany(t, entrants, func(int) *lock.Mutex { return m }) {
+		tokens[harness.Token(t, h)] = true
+	}
+	harness.Equal(t, "distinct tokens", entrants, len(tokens))
+}
+
 func TestReadersBehindAWriterEnterTogether(t *testing.T) {
 	s := harness.Alone(t, 1)
 	p, traffic := distant(s)

@@ -41,8 +41,11 @@ func sleep() { time.Sleep(window) }
 func TestFairWaitersAreQuiet(t *testing.T) {
 	harness.Slow(t)
 	s := harness.Alone(t, 1)
+	// Neither an eviction record nor a token may add to a poll.
+	s.Redis.Must(t, "CONFIG", "SET", "maxmemory", "1gb")
+	s.Redis.Must(t, "CONFIG", "SET", "maxmemory-policy", "volatile-lru")
 	first := s.Party().Take(lock.Fair())
-	m := s.Party().Mutex(s.Key, lock.Fair())
+	m := s.Party().Mutex(s.Key, lock.Fair(), lock.Fenced())
 	crowd := startCallers(t, waiters, func(ctx context.Context, _ int) error { return m.Do(ctx, nothing) })
 	redistest.Eventually(t, "every waiter to queue", func() bool { return len(s.Status(m).Queue) == waiters })
 

@@ -6,16 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
+
+// retryPause is the time between two tries for a lock.
+const retryPause = 100 * time.Millisecond
 
 // Rival is how a second client goes after a held lock.
 type Rival string
@@ -73,7 +76,8 @@ func onePermit(c *lock.Client, name string, opts ...lock.Option) *lock.Mutex {
 	return c.Semaphore(name, 1, opts...)
 }
 
-// Entry is one holder and one rival, each with a client of its own.
+// Entry is one lock, its holder and its rival. Holders of one reach share a
+// client, and so do rivals of one sort.
 type Entry struct {
 	Pairing Pairing
 	Reach   Reach
@@ -128,6 +132,14 @@ type Contest struct {
 	witnessed chan struct{} // closed once a Trying rival has had an answer since
 	witness   func()
 
+	holderSides map[Reach]*side
+	rivalSides  map[Rival]*side
+}
+
+// side is a program with a client for each of the contest's URLs.
+type side struct {
+	network *Network
+
 	mu      sync.Mutex
 	clients []*lock.Client
 }
@@ -149,6 +161,8 @@ func NewContest(t testing.TB, lease time.Duration, entries []Entry) *Contest {
 		t: t, lease: lease, ctx: t.Context(),
 		struck: make(chan struct{}), witnessed: make(chan struct{}),
 	}
+	c.holderSides = map[Reach]*side{Connected: {network: c.Holders}, CutOff: {network: c.cutOff}}
+	c.rivalSides = map[Rival]*side{Waiting: {network: c.Rivals}, Trying: {network: c.Rivals}, Late: {network: c.Rivals}}
 	c.witness = sync.OnceFunc(func() { close(c.witnessed) })
 	for _, e := range entries {
 		c.bouts = append(c.bouts, &bout{Entry: e})
@@ -178,11 +192,7 @@ func (c *Contest) Dial(urls ...string) {
 	c.t.Helper()
 	c.urls = urls
 	c.each(func(b *bout) (err error) {
-		network := c.Holders
-		if b.Reach == CutOff {
-			network = c.cutOff
-		}
-		if b.holder, err = c.open(network, b.Pairing.Holder, b.Name()); err != nil || b.Rival == Late {
+		if b.holder, err = c.open(c.holderSides[b.Reach], b.Pairing.Holder, b.Name()); err != nil || b.Rival == Late {
 			return err
 		}
 		return c.openRival(b)
@@ -190,22 +200,25 @@ func (c *Contest) Dial(urls ...string) {
 }
 
 func (c *Contest) openRival(b *bout) error {
-	m, err := c.open(c.Rivals, b.Pairing.Rival, b.Name())
+	m, err := c.open(c.rivalSides[b.Rival], b.Pairing.Rival, b.Name())
 	b.rival.Store(m)
 	return err
 }
 
-func (c *Contest) open(network *Network, kind Maker, name string) (*lock.Mutex, error) {
-	config := lock.Config{Dialer: network.Dial, Lazy: len(c.urls) > 1, Logger: slog.New(slog.DiscardHandler)}
-	var members []*lock.Mutex
-	for _, url := range c.urls {
+// open returns a side's lock, and first dials if the side has not.
+func (c *Contest) open(s *side, kind Maker, name string) (*lock.Mutex, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	config := lock.Config{Dialer: s.network.Dial, Lazy: len(c.urls) > 1, Logger: slog.New(slog.DiscardHandler)}
+	for _, url := range c.urls[len(s.clients):] {
 		client, err := config.Dial(c.ctx, url)
 		if err != nil {
 			return nil, err
 		}
-		c.mu.Lock()
-		c.clients = append(c.clients, client)
-		c.mu.Unlock()
+		s.clients = append(s.clients, client)
+	}
+	var members []*lock.Mutex
+	for _, client := range s.clients {
 		members = append(members, kind(client, name, lock.Lease(c.lease)))
 	}
 	if len(members) == 1 {
@@ -214,25 +227,47 @@ func (c *Contest) open(network *Network, kind Maker, name string) (*lock.Mutex, 
 	return lock.Quorum(members...), nil
 }
 
-// Begin has the holders lock, and starts the rivals once they have been refused.
+// Begin has the holders lock, and starts the rivals once all holds are live at
+// once. Some clients may take longer than a lease to get there.
 func (c *Contest) Begin() {
 	c.t.Helper()
-	c.each(func(b *bout) (err error) {
-		if !redistest.Poll(redistest.Patience, func() bool {
-			b.held, err = b.holder.TryLock(c.ctx)
-			return err == nil
-		}) {
-			return fmt.Errorf("the holder cannot lock: %w", err)
-		}
-		if b.Rival != Late && !redistest.Poll(redistest.Patience, func() bool {
-			_, err = b.rival.Load().TryLock(c.ctx)
-			return errors.Is(err, lock.ErrBusy)
-		}) {
-			return fmt.Errorf("the rival is not told that the lock is busy: %w", err)
-		}
-		c.rivals.Go(func() { c.contend(b) })
-		return nil
+	redistest.Eventually(c.t, "every hold to be live", func() bool {
+		c.each(c.prepare)
+		return !slices.ContainsFunc(c.bouts, func(b *bout) bool { return b.held.Err() != nil })
 	})
+	for _, b := range c.bouts {
+		c.rivals.Go(func() { c.contend(b) })
+	}
+}
+
+// prepare has the holder lock, and its rival be refused.
+func (c *Contest) prepare(b *bout) (err error) {
+	if b.held != nil && b.held.Err() == nil {
+		return nil
+	}
+	if !redistest.Poll(redistest.Patience, func() bool {
+		b.held, err = b.holder.TryLock(c.ctx)
+		return err == nil
+	}) {
+		return fmt.Errorf("the holder cannot lock: %w", err)
+	}
+	if b.Rival == Late {
+		return nil
+	}
+	var won *lock.Held
+	redistest.Poll(redistest.Patience, func() bool {
+		won, err = b.rival.Load().TryLock(c.ctx)
+		return err == nil || errors.Is(err, lock.ErrBusy)
+	})
+	switch {
+	case errors.Is(err, lock.ErrBusy):
+		return nil
+	case err != nil:
+		return fmt.Errorf("the rival is not told that the lock is busy: %w", err)
+	case b.held.Err() == nil:
+		return errors.New("two holders before the fault")
+	}
+	return won.Unlock()
 }
 
 // contend goes after the lock until the rival has it or the test ends.
@@ -243,10 +278,10 @@ func (c *Contest) contend(b *bout) {
 			return
 		}
 	}
-	for ; c.ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+	for ; c.ctx.Err() == nil; time.Sleep(retryPause) {
 		afterFault := isClosed(c.struck)
 		won, err := c.attempt(b)
-		var quarantine *conn.QuarantineError
+		var quarantine *lock.QuarantineError
 		if b.Rival == Trying && (err == nil || errors.As(err, &quarantine) || afterFault && errors.Is(err, lock.ErrBusy)) {
 			c.witness()
 		}
@@ -345,7 +380,7 @@ func (c *Contest) WantNoComeback(d time.Duration) {
 	ctx, cancel := context.WithTimeout(c.ctx, d)
 	defer cancel()
 	c.each(func(b *bout) error {
-		for ; b.Reach == Connected && ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		for ; b.Reach == Connected && ctx.Err() == nil; time.Sleep(retryPause) {
 			if _, err := b.holder.TryLock(ctx); err == nil && b.won.Load().Err() == nil {
 				return errors.New("two holders: the first was granted the lock again")
 			}
@@ -379,8 +414,10 @@ func (c *Contest) close() {
 	}
 	c.rivals.Wait()
 	var closing sync.WaitGroup
-	for _, client := range c.clients {
-		closing.Go(func() { _ = client.Close() })
+	for _, s := range slices.AppendSeq(slices.Collect(maps.Values(c.holderSides)), maps.Values(c.rivalSides)) {
+		for _, client := range s.clients {
+			closing.Go(func() { _ = client.Close() })
+		}
 	}
 	closing.Wait()
 }

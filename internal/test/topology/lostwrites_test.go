@@ -1,0 +1,143 @@
+package topology
+
+import (
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/lock"
+)
+
+const (
+	// contestLease is short, yet outlasts a restart.
+	contestLease = 3 * time.Second
+	// failoverLease outlasts a failover too, and a cluster node's start.
+	failoverLease = 5 * time.Second
+
+	// hostName is the address in plainURL, for a Network to point.
+	hostName = "redis.test:6379"
+	plainURL = "redis://" + hostName
+)
+
+// onSentinelAndCluster runs a slow test on each, with these lines of configuration.
+func onSentinelAndCluster(t *testing.T, test func(*testing.T, *harness.Splittable), lines ...string) {
+	harness.Slow(t)
+	t.Parallel()
+	for name, start := range map[string]func(testing.TB, ...string) *harness.Splittable{
+		"sentinel": harness.SplitSentinel, "cluster": harness.SplitCluster,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, start(t, lines...))
+		})
+	}
+}
+
+// replicatedPair starts a primary and a replica that nothing watches over.
+func replicatedPair(t *testing.T, lines ...string) (primary, replica *redistest.Server) {
+	t.Helper()
+	primary, replica = redistest.Start(t, append(lines, "repl-diskless-sync no")...), redistest.Start(t, "repl-diskless-sync no")
+	harness.Must(t, replica.Follow(primary))
+	harness.AwaitReplica(t, primary, replica)
+	return primary, replica
+}
+
+// Its replica then copies the empty data.
+func TestPrimaryThatIsBackEmptyBeforeAFailoverAdmitsNoSecondHolder(t *testing.T) {
+	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
+		c := harness.NewContest(t, failoverLease, harness.Entries())
+		c.Dial(d.URL)
+		c.Begin()
+		c.Strike(func() { harness.Must(t, d.Primary.Restart()) })
+		c.Judge()
+	}, "rdb-del-sync-files yes")
+}
+
+// From Redis 7, such a primary names its former self in master_replid2, just as
+// a promoted replica does.
+func TestPrimaryThatIsBackFromAnOlderSnapshotIsNotTakenForItsReplica(t *testing.T) {
+	t.Parallel()
+	primary, _ := replicatedPair(t)
+	c := harness.NewContest(t, contestLease, harness.Entries())
+	c.Dial(primary.URL())
+	primary.Must(t, "SAVE")
+	c.Begin()
+	c.Strike(func() { harness.Must(t, primary.Restart()) })
+	c.Judge()
+}
+
+// The first primary is promoted again before it has caught up with the second.
+func TestTwoFailoversInQuickSuccessionAdmitNoSecondHolder(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	d := harness.SplitSentinel(t)
+	c := harness.NewContest(t, failoverLease, harness.Entries())
+	c.Dial(d.URL)
+	d.Primary.Must(t, "CONFIG", "SET", "masterauth", "wrong")
+	d.Promote()
+	c.Begin()
+	c.Strike(d.Promote)
+	c.Judge()
+}
+
+func TestEvictionAdmitsNoSecondHolder(t *testing.T) {
+	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
+		c := harness.NewContest(t, contestLease, harness.Entries())
+		c.Dial(d.URL)
+		c.Begin()
+		c.Strike(func() { d.Primary.Evict(t) })
+		c.Judge()
+	}, redistest.Evicting("volatile-lru")...)
+}
+
+func TestFailoverToAConfirmingReplicaHasNoQuarantine(t *testing.T) {
+	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
+		wantNoQuarantine(t, harness.NewNetwork(t), d.URL, func() {
+			d.Primary.Kill()
+			d.Promote()
+		})
+	})
+}
+
+func TestFailoverByNameToAConfirmingReplicaHasNoQuarantine(t *testing.T) {
+	t.Parallel()
+	for name, retire := range map[string]func(t *testing.T, old, successor *redistest.Server){
+		"old primary dead":    func(_ *testing.T, old, _ *redistest.Server) { old.Kill() },
+		"old primary demoted": func(t *testing.T, old, successor *redistest.Server) { harness.Must(t, old.Follow(successor)) },
+		"old primary left up": func(*testing.T, *redistest.Server, *redistest.Server) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			old, successor := replicatedPair(t)
+			network := harness.NewNetwork(t)
+			network.Point(hostName, old.Addr)
+			wantNoQuarantine(t, network, plainURL, func() {
+				successor.Must(t, "REPLICAOF", "NO", "ONE")
+				network.Point(hostName, successor.Addr)
+				retire(t, old, successor)
+			})
+		})
+	}
+}
+
+// wantNoQuarantine checks that after a failover a hold stands, and that an old
+// and a new client get locks. A quarantine would outlast the test's patience.
+func wantNoQuarantine(t *testing.T, network *harness.Network, url string, failover func()) {
+	t.Helper()
+	var log harness.Log
+	config := lock.Config{Dialer: network.Dial, Logger: log.Logger()}
+	veteran := harness.DialWith(t, config, url)
+	h := harness.Take(t.Context(), t, veteran.Mutex("a"))
+	failover()
+
+	harness.Release(t, harness.TakeEventually(t, veteran.Mutex("{a}veteran")))
+	newcomer := harness.DialWith(t, config, url)
+	harness.Release(t, harness.TakeEventually(t, newcomer.Mutex("{a}newcomer")))
+	harness.WantBusy(t, newcomer.Mutex("a"))
+	harness.Release(t, h)
+	harness.Release(t, harness.TakeEventually(t, newcomer.Mutex("a")))
+	if lines := log.Lines("quarantine"); len(lines) > 0 {
+		t.Errorf("got log %q", lines)
+	}
+}

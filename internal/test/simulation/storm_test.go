@@ -34,6 +34,8 @@ var faults = []fault{
 	{"cut at a packet", func(s strike) { s.packet(s.way(), cut) }},
 	{"truncate a reply", func(s strike) { s.packet(toClient, truncate) }},
 	{"repeat a request", func(s strike) { s.packet(toServer, repeat(s.length())) }},
+	{"delay one operation", strike.delayOperation},
+	{"refuse from a request on", strike.refuseFromRequest},
 	{"cut connections", func(s strike) { s.link.strike(cut); s.record("") }},
 	{"silence connections", func(s strike) { s.link.strike(drop); s.record("") }},
 	{"refuse connections", func(s strike) { s.last(s.link.refuse()) }},
@@ -51,6 +53,8 @@ var faults = []fault{
 	{"shut a client down", func(s strike) { s.replaceHost(s.shutDown) }},
 	{"crash a client", func(s strike) { s.replaceHost(s.crash) }},
 }
+
+var operations = []string{"acquire", "renew", "release"}
 
 // record counts the fault, which has struck.
 func (s strike) record(detail string) { s.locked(func() { s.recordLocked(detail) }) }
@@ -75,7 +79,7 @@ func (s strike) last(end func()) {
 
 // packet strikes the link's next packet, or the next of one operation.
 func (s strike) packet(way direction, do action) {
-	word := pick(s.random, []string{"", "EVALSHA", "EVALSHA", "acquire", "renew", "release"})
+	word := pick(s.random, append([]string{"", "EVALSHA", "EVALSHA"}, operations...))
 	s.link.once(way, word, func(c *connection, way direction, p *packet) bool {
 		if s.storm.Err() != nil {
 			return true
@@ -85,6 +89,32 @@ func (s strike) packet(way direction, do action) {
 		s.recordLocked(fmt.Sprintf("%s %.200q %v", [...]string{"request", "reply to"}[way], summary(p), p.due.Sub(due)))
 		return goesOn
 	})
+}
+
+// delayOperation lets requests on other connections overtake those of one operation.
+func (s strike) delayOperation() {
+	late := s.link.on(toServer, pick(s.random, operations), delay(s.length()/4))
+	sleep(s.storm, 2*s.plan.lease)
+	s.locked(func() {
+		s.link.rules = slices.DeleteFunc(s.link.rules, func(r *rule) bool { return r == late })
+		if late.hits.Load() > 0 {
+			s.recordLocked(late.word + ", until now")
+		}
+	})
+}
+
+// refuseFromRequest begins an outage just as an operation is sent.
+func (s strike) refuseFromRequest() {
+	struck := make(chan struct{})
+	s.link.once(toServer, pick(s.random, operations), func(c *connection, way direction, p *packet) bool {
+		close(struck)
+		return s.storm.Err() != nil || cut(c, way, p)
+	})
+	select {
+	case <-struck:
+		s.last(s.link.refuse())
+	case <-s.storm.Done():
+	}
 }
 
 // summary names a packet's commands, and its scripts' operations and first keys.

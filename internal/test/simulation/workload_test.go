@@ -310,7 +310,11 @@ func (w *worker) extend(ctx context.Context) {
 func (w *worker) runCronJob(ctx context.Context) {
 	h := w.newClaim(kind{label: "MinHold", open: mutex("cron"), uses: []use{{name: "cron"}}})
 	h.minHold = w.plan.lease * 2 / 3 // past the first renewal
-	w.use(ctx, h, nothing, lock.MinHold(h.minHold))
+	w.use(ctx, h, func(*claim, *lock.Mutex) {
+		if w.oneIn(2) {
+			sleep(w.storm, w.plan.lease/3) // so that Unlock races with that renewal
+		}
+	}, lock.MinHold(h.minHold))
 }
 
 // private begins names that are used once, with leases that outlast the run. So

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"time"
@@ -112,7 +113,9 @@ func (m *Mutex) inRounds(ctx context.Context, wait time.Duration, fill func(cont
 			if err = s.complete(); err == nil {
 				return &s.held, nil
 			}
-			again = errors.Is(err, ErrLost) // one was lost while the others came
+			if again = errors.Is(err, ErrLost); again { // not ErrLost, since the caller never held it
+				err = m.explain(fmt.Errorf("%w: a member ended while the others came: %s", ErrUnavailable, err.Error()))
+			}
 		}
 		s.held.abandon()
 		if !again || b.left() == 0 || ctx.Err() != nil && errors.Is(err, ctx.Err()) {

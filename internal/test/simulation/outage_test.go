@@ -136,6 +136,18 @@ func TestLeaseShorterThanARoundTripFailsAlone(t *testing.T) {
 	})
 }
 
+func TestMemberLostWhileTheOthersCameIsUnavailable(t *testing.T) {
+	simulate(t, 3, func(w *world) {
+		p := w.process()
+		harness.Release(w, w.take(quorum(p))) // which loads the scripts
+		p.links[1].once(toClient, "acquire", delay(time.Second))
+		p.links[2].refuse()
+		_, err := lock.Quorum(p.Mutex(name, lock.FixedLease(time.Second/2)), p.clients[1].Mutex(name), p.clients[2].Mutex(name)).TryLock(w.Context())
+		wantUnavailable(w, err)
+		harness.Equal(w, "it matches ErrLost, though nothing was held", false, errors.Is(err, lock.ErrLost))
+	})
+}
+
 func TestContextBoundsALockWhoseReplyIsCutShort(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		const limit = 500 * time.Millisecond

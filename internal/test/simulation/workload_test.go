@@ -127,12 +127,12 @@ func (w *worker) acquire(ctx context.Context, h *claim, call func(context.Contex
 	if w.oneIn(5) {
 		defer time.AfterFunc(w.upTo(w.plan.lease), cancel).Stop()
 	}
-	cancelled := make(chan time.Time, 1)
+	cancelled, slack := make(chan time.Time, 1), w.cancelSlack(h)
 	stop := context.AfterFunc(ctx, func() { cancelled <- time.Now() })
 	w.locked(func() { w.noteLocked(h.uses, "%v asks", h) })
 	held, err := call(ctx)
 	if !stop() {
-		if late := time.Since(<-cancelled); late > w.cancelSlack(h) {
+		if late := time.Since(<-cancelled); late > slack {
 			w.violate("a context bounds its call", h.uses, "%v returned %v after it was cancelled", h, late)
 		}
 	}

@@ -16,7 +16,7 @@ func newMark() *Script {
 }
 
 // exchangeNotices looks for what earlier clients have left with p, and leaves
-// what this one has seen. It comes before cn's first call, so a holder that
+// what this one has seen. It comes before cn's first call, so a client that
 // hears of its loss and exits has already told those who dial later.
 func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) error {
 	began := time.Now()

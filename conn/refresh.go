@@ -33,10 +33,10 @@ func (c *Client) keepRefreshing(ready chan<- error) {
 		began := time.Now()
 		err := c.refresh(began)
 		v := c.view.Load()
-		awaitsWitness := v.anyPrimary(func(p *topology.Primary, n *node) bool {
-			return !p.Seen.IsZero() && p.History < topology.Cleared && n.silentSince.Load() == nil
+		unsettled := v.anyPrimary(func(p *topology.Primary, n *node) bool {
+			return p.Unsettled(time.Now()) && n.silentSince.Load() == nil
 		})
-		if ready != nil && (err != nil || !awaitsWitness) {
+		if ready != nil && (err != nil || !unsettled) {
 			ready <- err
 			ready = nil
 		}
@@ -44,7 +44,7 @@ func (c *Client) keepRefreshing(ready chan<- error) {
 		failing := len(v.Primaries) == 0 || v.anyPrimary(func(_ *topology.Primary, n *node) bool { return n.silentSince.Load() != nil })
 		period, next := v.interval, began
 		switch {
-		case awaitsWitness, failing && c.config.InUse():
+		case unsettled, failing && c.config.InUse():
 			backoff = retryPause
 		case failing: // to one dial a second, whatever the number of members
 			backoff = min(2*backoff, time.Duration(len(v.endpoints()))*refreshPeriod)

@@ -38,6 +38,9 @@ func (c *Client) apply(reports ...topology.Report) *view {
 			return v.generationOf(key) != old.generationOf(key) || v.nodeOf(key) != old.nodeOf(key)
 		})
 		c.config.Changed("")
+		if v.Mode == Single { // where the new server may be one of a fleet
+			c.requestRefresh()
+		}
 	}
 	return v
 }

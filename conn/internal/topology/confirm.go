@@ -18,7 +18,7 @@ const (
 	// peakFor is how long a plain URL's server is weak after it lost a replica.
 	peakFor = 5 * time.Minute
 	// redialAfter is how often a plain URL is checked in any case.
-	redialAfter = 30 * time.Second
+	redialAfter = 20 * time.Second
 )
 
 // Confirmation says whether replicas confirm a primary's writes.
@@ -83,7 +83,7 @@ func (v *View) NeedsDial(addr string, now time.Time) bool {
 	if v.Mode != Single {
 		return v.Mode == Sentinel && p.Healthy && p.Weak && now.Sub(p.Vouched) > VouchFor/3
 	}
-	return p.NeedsVouch || !p.count.lowSince.IsZero() || now.Sub(p.Vouched) > redialAfter
+	return p.NeedsVouch || !p.count.lowSince.IsZero() || p.mayBeFleet(now) || now.Sub(p.Vouched) > redialAfter
 }
 
 // count decides how many replicas must confirm p's writes, and whether that

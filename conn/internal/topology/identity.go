@@ -8,8 +8,8 @@ import (
 const (
 	// sentinelLag is how long sentinels may take to learn a server's new run ID.
 	sentinelLag = 15 * time.Second
-	// fleetSwaps is how many running servers in a row must turn up behind one
-	// address before it is taken for a fleet of proxies.
+	// fleetSwaps is how many running servers must turn up behind one address,
+	// each within a second of the last, before it is taken for a fleet of proxies.
 	fleetSwaps = 3
 )
 
@@ -29,6 +29,16 @@ type identityState struct {
 
 // Identified reports whether a restart of p is sure to be noticed.
 func (p *Primary) Identified() bool { return p.Server.ReplID != "" && p.identity.swaps < fleetSwaps }
+
+// Unsettled reports whether p should be probed again soon: a witness may yet
+// leave a notice, or the next dial may show a fleet.
+func (p *Primary) Unsettled(now time.Time) bool {
+	return !p.Seen.IsZero() && p.History < Cleared || p.mayBeFleet(now)
+}
+
+func (p *Primary) mayBeFleet(now time.Time) bool {
+	return p.identity.swaps > 0 && p.Identified() && now.Sub(p.identity.first) < time.Second
+}
 
 // Admit returns the primary that r's connection leads to, or nil if it leads to
 // none. The view must have taken in r.
@@ -132,7 +142,7 @@ func (v *View) replace(p *Primary, s *Server, now time.Time) {
 		loss := succession(predecessor, p.Addr, s, now)
 		p.lose(loss)
 		p.History = Inherited
-		if v.Mode == Single && loss.Reason == reasonStranger && now.Sub(s.Boot) > now.Sub(old.Seen)+time.Second {
+		if v.Mode == Single && loss.Reason == reasonStranger && s.PrevReplID == "" && now.Sub(s.Boot) > now.Sub(old.Seen)+time.Second {
 			p.countSwap(&old)
 		}
 	case v.disowns(p, s):
@@ -144,7 +154,7 @@ func (v *View) replace(p *Primary, s *Server, now time.Time) {
 // already running. If that keeps happening, the identities are those of
 // proxies, and quarantines for them would never end.
 func (p *Primary) countSwap(old *Primary) {
-	if p.identity.swaps = 1; old.Loss.Reason == reasonStranger {
+	if p.identity.swaps = 1; old.mayBeFleet(p.identity.first) {
 		p.identity.swaps += old.identity.swaps
 	}
 	if p.identity.swaps >= fleetSwaps {

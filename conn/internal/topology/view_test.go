@@ -180,6 +180,16 @@ func TestFleetOfProxiesEndsItsQuarantine(t *testing.T) {
 	}
 }
 
+func TestMovesOfANameEachBringAQuarantine(t *testing.T) {
+	c := newClient(t, Single, "name")
+	c.dial("name", server("first"), nil)
+	for i := range 2 * fleetSwaps {
+		c.sleep(time.Second)
+		c.dial("name", server(fmt.Sprint(i)), nil)
+		c.wantPause(lease + VouchFor)
+	}
+}
+
 func TestRestartsInARowEachBringAQuarantine(t *testing.T) {
 	c := newClient(t, Single, "name")
 	c.dial("name", server("first"), nil)

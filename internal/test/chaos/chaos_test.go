@@ -106,7 +106,7 @@ func TestWipes(t *testing.T) {
 	parallel(t)
 	d := single(t, "maxmemory-policy volatile-lru")
 	server := d.servers[0]
-	r := startRun(t, d, habits{Lease: 30 * time.Second, Cling: true})
+	r := startRun(t, d, habits{Lease: 30 * time.Second, Quarantine: -1, Cling: true})
 	wipes := []func() error{
 		func() error { return r.onPrimaries("FLUSHALL") },
 		server.Restart,
@@ -167,7 +167,7 @@ func TestCheckerCatchesUnconfirmedGrants(t *testing.T) {
 	w := startWatched(t)
 	d := w.deployment()
 	d.failovers, d.mishaps = []fault{w.strand()}, nil
-	expectTwoHolders(t, startRun(t, d, habits{Lease: lease, Replicas: lock.NoReplicas}))
+	expectTwoHolders(t, startRun(t, d, habits{Lease: lease, Replicas: lock.NoReplicas, Quarantine: -1}))
 }
 
 func TestCheckerCatchesALateSignal(t *testing.T) {

@@ -30,10 +30,11 @@ var names = []string{"mutex", "fair", "rw", "semaphore", "left", "right", "quoru
 
 // habits are the settings that a scenario chooses for its workers.
 type habits struct {
-	Lease    time.Duration
-	Replicas int           // for lock.Config
-	Cling    bool          // hold each lock until it is lost
-	Late     time.Duration // go on for this long after a loss
+	Lease      time.Duration
+	Replicas   int           // for lock.Config
+	Quarantine time.Duration // for lock.Config
+	Cling      bool          // hold each lock until it is lost
+	Late       time.Duration // go on for this long after a loss
 }
 
 // job is all that a worker process is told.
@@ -117,10 +118,11 @@ func targets(clients []*lock.Client) []target {
 // dial keeps trying, since a worker may be born in the middle of a fault.
 func (w *worker) dial(url string, lazy bool) *lock.Client {
 	config := lock.Config{
-		Replicas: w.Replicas,
-		Lazy:     lazy,
-		Logger:   slog.New(slog.DiscardHandler),
-		Defaults: []lock.Option{lock.Lease(w.Lease)},
+		Replicas:   w.Replicas,
+		Quarantine: w.Quarantine,
+		Lazy:       lazy,
+		Logger:     slog.New(slog.DiscardHandler),
+		Defaults:   []lock.Option{lock.Lease(w.Lease)},
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 			route, ok := w.Routes[addr]
 			if !ok {

@@ -285,7 +285,7 @@ func (l *Lease) Recheck(wait time.Duration) {
 	_ = l.update(func(d *Watchdog, now moment) error {
 		gap := min(l.holder.Terms().Length/16, maxCheckGap)
 		if at := max(now.mono+wait, l.checked-(checkBurst-1)*gap); at < l.check {
-			l.check, l.checked = at, max(l.checked, at)+gap
+			l.check, l.checked = at, max(l.checked, now.mono)+gap
 			d.fileLocked(l, now)
 		}
 		return nil

@@ -290,6 +290,7 @@ func TestRepeatedChangesShareChecks(t *testing.T) {
 			t.Errorf("%d checks in 20 s of changes", n)
 		}
 		pass(time.Minute)
+		h.Recheck(time.Minute) // one that is far off must not hold up the next
 		h.Recheck(0)
 		pass(tick)
 		if last := h.checks[len(h.checks)-1]; last < 80*time.Second {

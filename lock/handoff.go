@@ -54,7 +54,10 @@ func (l *lease) detach(ctx context.Context) error {
 		return l.unlock(nil, unwanted)
 	}
 	defer c.holds.done()
-	_, err := l.prolong(ctx, m.terms.Length)
+	_, err := l.update(ctx, func(r *script.Request) *conn.Call {
+		r.TTL = m.terms.Length
+		return r.Detach()
+	})
 	l.watch.Finish(err)
 	if err != nil {
 		l.drop()

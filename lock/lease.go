@@ -136,15 +136,6 @@ func (l *lease) update(ctx context.Context, build func(*script.Request) *conn.Ca
 	return r.Sent, l.verify(r.Call)
 }
 
-// prolong makes the field last for at least d, confirmed like a grant.
-func (l *lease) prolong(ctx context.Context, d time.Duration) (sent time.Time, err error) {
-	l.willAskFor(d)
-	return l.update(ctx, func(r *script.Request) *conn.Call {
-		r.TTL = d
-		return r.Renew(conn.Confirmed)
-	})
-}
-
 // setCount records how often the holder has entered.
 func (l *lease) setCount(ctx context.Context, entries int) error {
 	_, err := l.update(ctx, func(r *script.Request) *conn.Call {
@@ -162,7 +153,11 @@ func (l *lease) extend(ctx context.Context, d time.Duration) error {
 	if err := checkLease(d); err != nil {
 		return m.explain(err)
 	}
-	sent, err := l.prolong(ctx, d)
+	l.willAskFor(d)
+	sent, err := l.update(ctx, func(r *script.Request) *conn.Call {
+		r.TTL = d
+		return r.Renew(conn.Confirmed)
+	})
 	if err == nil {
 		l.watch.Extend(sent, d)
 	}

@@ -210,7 +210,7 @@ func TestHandOffSurvivesLostReplies(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
 	m := s.A.Mutex(name, lock.Fenced(), lock.Note("n"))
 	h := s.Take(m)
-	fault := s.A.Once(replyTo("renew"), proxy.Cut)
+	fault := s.A.Once(replyTo("detach"), proxy.Cut)
 	ticket := detach(s, h)
 	s.Await(fault)
 
@@ -247,7 +247,7 @@ func TestACancelledHandOffLeavesNothing(t *testing.T) {
 	site.Run(t, "Detach", func(s *harness.Scene) {
 		p := s.Proxied()
 		h := p.Take(lock.Note("n"))
-		cancelDuring(s, p, "renew", func(ctx context.Context) error {
+		cancelDuring(s, p, "detach", func(ctx context.Context) error {
 			_, err := h.Detach(ctx)
 			return err
 		})

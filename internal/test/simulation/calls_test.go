@@ -30,6 +30,25 @@ func TestDetachedNameStaysTakenForOneLease(t *testing.T) {
 	})
 }
 
+func TestLateAcquireDoesNotReviveASpentTicket(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		const late = 2 * defaultTimeout
+		p, m := w.process(), w.process().Mutex(name)
+		harness.Release(w, w.take(p.Mutex(name))) // which loads the scripts
+		p.once(toServer, "acquire", delay(late))
+		ticket, err := w.take(p.Mutex(name)).Detach(w.Context()) // granted at the second try
+		harness.Must(w, err)
+		h, err := m.Resume(w.Context(), ticket)
+		harness.Must(w, err)
+		harness.Release(w, h)
+
+		time.Sleep(late)
+		harness.Equal(w, "keys after the late acquire", []string{name}, w.keys())
+		_, err = m.Resume(w.Context(), ticket)
+		harness.WantErr(w, err, lock.ErrTicket)
+	})
+}
+
 func TestRevokeReturnsWhenTheHolderHasGone(t *testing.T) {
 	const windDown = time.Second
 	revoke := func(w *world, m *lock.Mutex) {

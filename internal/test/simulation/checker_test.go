@@ -28,8 +28,9 @@ type checker struct {
 	reserved   map[string]*claim // the last hold of each name that had a MinHold
 	changedBy  map[string]string // the operation that last changed each key, renewals aside
 	evicted    map[string]time.Time
-	revocable  map[string]bool // names on which Revoke has been called
-	released   map[string]bool // private names whose release has reached the server
+	revocable  map[string]bool      // names on which Revoke has been called
+	released   map[string]bool      // private names whose release has reached the server
+	detached   map[string]time.Time // when each field's detach last reached the server
 	dataLosses []time.Time
 }
 
@@ -70,6 +71,7 @@ func newChecker(w *world, p plan) *checker {
 		world: w, plan: p, counts: tally{},
 		tokens: map[string]int64{}, reserved: map[string]*claim{}, released: map[string]bool{},
 		changedBy: map[string]string{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
+		detached: map[string]time.Time{},
 	}
 	first := w.servers[0]
 	first.OnWrite = func(key, operation string) {
@@ -79,6 +81,11 @@ func newChecker(w *world, p plan) *checker {
 		}
 	}
 	first.onCommand = func(args []string) {
+		if i := slices.Index(args, "detach"); i >= 0 {
+			for _, field := range args[i:] {
+				c.detached[field] = time.Now()
+			}
+		}
 		if slices.Contains(args, "release") {
 			for _, arg := range args {
 				if strings.HasPrefix(arg, private) {

@@ -53,6 +53,7 @@ func (w *worker) handOff(ctx context.Context) {
 		w.violate("one resume for each ticket", h.uses, "%v is live after Detach", h)
 	}
 
+	issued := time.Now()
 	var hosts []*host
 	w.locked(func() { hosts = w.openHostsLocked() })
 	var resumed atomic.Int32
@@ -66,7 +67,11 @@ func (w *worker) handOff(ctx context.Context) {
 		})
 	}
 	tries.Wait()
-	if n := resumed.Load(); n > 1 || n == 0 && w.plan.calm {
+	// Late copies of both the acquire and the detach make a new hold, which no
+	// script can tell from the first.
+	var replayed bool
+	w.locked(func() { replayed = w.detached[h.id].After(issued) })
+	if n := resumed.Load(); n > 1 && !replayed || n == 0 && w.plan.calm {
 		w.violate("one resume for each ticket", h.uses, "the ticket of %v was resumed %d times", h, n)
 	}
 }

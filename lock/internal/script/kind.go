@@ -113,6 +113,7 @@ const (
 	acquire operation = iota
 	resume
 	renew
+	detach
 	count
 	check
 	release
@@ -144,6 +145,8 @@ func (k *Kind) recipe(op operation) recipe {
 		return recipe{"resume", "mutex/resume", "note/acquire", "record/hold", "any/fenced"}
 	case renew:
 		return recipe{"renew", k.files.renew, "note/renew", "record/hold", ""}
+	case detach:
+		return recipe{"detach", "mutex/detach", "note/renew", "record/hold", ""}
 	case count:
 		return recipe{name: "count", base: k.files.count}
 	case check:

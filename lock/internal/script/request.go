@@ -41,6 +41,9 @@ func (r *Request) Resume() *conn.Call { return r.call(resume, conn.Confirmed) }
 // Renew makes the hold last for at least TTL. It reads Steady. See [ParseOutcome].
 func (r *Request) Renew(class conn.Class) *conn.Call { return r.call(renew, class) }
 
+// Detach is Renew, and lets Resume take the hold over.
+func (r *Request) Detach() *conn.Call { return r.call(detach, conn.Confirmed) }
+
 // Count sets the hold count to Entries. See [ParseOutcome].
 func (r *Request) Count() *conn.Call { return r.call(count, conn.Plain) }
 

@@ -1,4 +1,4 @@
--- Records a hold that was granted, resumed or renewed.
+-- Records a hold that was granted, resumed, renewed or detached.
 -- needs: record/entries
 -- optional: LIVE
 
@@ -6,7 +6,7 @@ local unrecorded = run
 
 local function run()
   local reply = unrecorded()
-  if type(reply) ~= 'number' or operation == 'renew' and reply ~= LIVE then
+  if type(reply) ~= 'number' or (operation == 'renew' or operation == 'detach') and reply ~= LIVE then
     return reply
   end
   local fields = redis.call('HLEN', lock) -- a mutex has one; the others add mode

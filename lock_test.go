@@ -35,11 +35,11 @@ func TestContendersLoseNoUpdate(t *testing.T) {
 	harness.OnBothServers(t, func(s *harness.Scene) {
 		const workers, rounds = 8, 10
 		var counter atomic.Int64
-		add := func(context.Context) error {
+		add := func(ctx context.Context) error {
 			n := counter.Load()
 			time.Sleep(time.Millisecond)
 			counter.Store(n + 1)
-			return nil
+			return ctx.Err()
 		}
 		harness.InParallel(s, workers, func(i int) (err error) {
 			m := []*harness.Party{s.A, s.B}[i%2].Mutex(name)

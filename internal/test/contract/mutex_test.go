@@ -170,8 +170,8 @@ func TestThousandsOfShortWaitsFailOnlyAsBusy(t *testing.T) {
 	s.WantKeys()
 }
 
-// wantStatus checks the status but for its TTL, which it returns.
-func wantStatus(s *harness.Scene, want lock.Status, ask func(context.Context) (lock.Status, error)) time.Duration {
+// wantStatus checks the status but for its TTL.
+func wantStatus(s *harness.Scene, want lock.Status, ask func(context.Context) (lock.Status, error)) {
 	s.Helper()
 	got, err := ask(s.Context())
 	if err != nil {
@@ -183,7 +183,6 @@ func wantStatus(s *harness.Scene, want lock.Status, ask func(context.Context) (l
 	if got.Locked() != (len(want.Holders) > 0) {
 		s.Errorf("Locked is %v with holders %v", got.Locked(), got.Holders)
 	}
-	return got.TTL
 }
 
 // heldBy is the status of a lock that this process holds.

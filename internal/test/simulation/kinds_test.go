@@ -63,9 +63,9 @@ var kinds = []kind{
 	{label: "quorum", open: quorum, uses: []use{{name: "quorum"}}, set: true, polls: true},
 }
 
-func (k kind) openRival(p *process, opts ...lock.Option) *lock.Mutex {
+func (k kind) openRival(p *process) *lock.Mutex {
 	i := slices.IndexFunc(kinds, func(other kind) bool { return other.label == cmp.Or(k.rival, k.label) })
-	return kinds[i].open(p, opts...)
+	return kinds[i].open(p)
 }
 
 // eachKind runs a test for every kind, in a world of three servers.

@@ -239,10 +239,10 @@ func (r *run) wantWaitersServed() {
 		defer close(done)
 		r.tasks.Wait()
 	}()
-	turns := time.Duration(r.plan.hosts * r.plan.workers) // each may have a MinHold
+	turns := r.plan.hosts * r.plan.workers // each may have a MinHold
 	select {
 	case <-done:
-	case <-time.After(r.aftermath() + turns*r.plan.lease):
+	case <-time.After(r.aftermath() + time.Duration(turns)*r.plan.lease):
 		r.locked(func() { r.violateLocked("waiters are served", r.allNamesLocked(), "some still wait") })
 	}
 }

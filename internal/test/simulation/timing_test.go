@@ -143,12 +143,12 @@ func TestDeadHoldersLockPassesOnWhenItsLeaseEnds(t *testing.T) {
 }
 
 func TestHolderIsToldByNineTenthsOfItsLease(t *testing.T) {
-	for _, renewals := range []time.Duration{0, 1, 5} {
+	for _, renewals := range []int{0, 1, 5} {
 		t.Run(fmt.Sprintf("after %d renewals", renewals), func(t *testing.T) {
 			eachKind(t, func(w *world, k kind) {
 				p := w.process()
 				h := w.take(k.open(p, lock.Lease(lease)))
-				time.Sleep(renewals*lease/3 + lease/6)
+				time.Sleep(time.Duration(renewals)*lease/3 + lease/6)
 				for _, l := range p.links {
 					l.stall(toServer, toClient)
 				}

@@ -13,20 +13,18 @@ import (
 )
 
 var keyCommands = map[string]keyCommand{
-	"EXISTS":    {sums: true, read: func(e *entry, _ []string) resp.Value { return boolean(!e.empty()) }},
-	"TYPE":      {read: func(e *entry, _ []string) resp.Value { return simple(cmp.Or(e.kind, "none")) }},
-	"PTTL":      {read: pttl},
-	"DEL":       {sums: true, write: del},
-	"PEXPIRE":   {arity: 1, write: pexpire},
-	"PEXPIREAT": {arity: 1, write: pexpireAt},
-	"PERSIST":   {write: persist},
+	"EXISTS":  {sums: true, read: func(e *entry, _ []string) resp.Value { return boolean(!e.empty()) }},
+	"TYPE":    {read: func(e *entry, _ []string) resp.Value { return simple(cmp.Or(e.kind, "none")) }},
+	"PTTL":    {read: pttl},
+	"DEL":     {sums: true, write: del},
+	"PEXPIRE": {arity: 1, write: pexpire},
+	"PERSIST": {write: persist},
 
 	"GET":  {kind: "string", read: get},
 	"SET":  {arity: 1, write: set},
 	"INCR": {kind: "string", write: incr},
 
 	"HGET":       {kind: "hash", arity: 1, read: hget},
-	"HMGET":      {kind: "hash", arity: 1, read: hmget},
 	"HEXISTS":    {kind: "hash", arity: 1, read: func(e *entry, args []string) resp.Value { return boolean(hget(e, args).Kind != resp.Null) }},
 	"HLEN":       {kind: "hash", read: func(e *entry, _ []string) resp.Value { return integer(len(e.hash)) }},
 	"HKEYS":      {kind: "hash", read: func(e *entry, _ []string) resp.Value { return bulks(slices.Sorted(maps.Keys(e.hash))) }},
@@ -36,25 +34,16 @@ var keyCommands = map[string]keyCommand{
 	"HSET":       {kind: "hash", arity: 2, write: hset},
 	"HDEL":       {kind: "hash", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.hash, args) }},
 
-	"LLEN":   {kind: "list", read: func(e *entry, _ []string) resp.Value { return integer(len(e.list)) }},
 	"LINDEX": {kind: "list", arity: 1, read: func(e *entry, args []string) resp.Value { return bulks(span(e.list, args[0], args[0])).At(0) }},
 	"LRANGE": {kind: "list", arity: 2, read: func(e *entry, args []string) resp.Value { return bulks(span(e.list, args[0], args[1])) }},
 	"RPUSH":  {kind: "list", arity: 1, write: rpush},
 	"LPOP":   {kind: "list", write: lpop},
 	"LREM":   {kind: "list", arity: 2, write: lrem},
 
-	"ZCARD":  {kind: "zset", read: func(e *entry, _ []string) resp.Value { return integer(len(e.scores)) }},
 	"ZSCORE": {kind: "zset", arity: 1, read: zscore},
-	"ZCOUNT": {kind: "zset", arity: 2, read: func(e *entry, args []string) resp.Value { return integer(len(e.between(args[0], args[1]))) }},
-	"ZRANGE": {kind: "zset", arity: 2, read: func(e *entry, args []string) resp.Value {
-		return e.listed(span(e.between("-inf", "+inf"), args[0], args[1]), args[2:])
-	}},
-	"ZRANGEBYSCORE": {kind: "zset", arity: 2, read: func(e *entry, args []string) resp.Value { return e.listed(e.between(args[0], args[1]), args[2:]) }},
-	"ZADD":          {kind: "zset", arity: 2, write: zadd},
-	"ZREM":          {kind: "zset", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.scores, args) }},
-	"ZREMRANGEBYSCORE": {kind: "zset", arity: 2, write: func(e *entry, args []string) (resp.Value, bool) {
-		return deleteFrom(e.scores, e.between(args[0], args[1]))
-	}},
+	"ZCOUNT": {kind: "zset", arity: 2, read: zcount},
+	"ZADD":   {kind: "zset", arity: 2, write: zadd},
+	"ZREM":   {kind: "zset", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.scores, args) }},
 }
 
 const errSyntax = refusal("ERR syntax error")
@@ -76,21 +65,14 @@ func del(e *entry, _ []string) (resp.Value, bool) {
 }
 
 func pexpire(e *entry, args []string) (resp.Value, bool) {
-	return e.expireAt(time.Now().UnixMilli()+number(args[0]), args[1:])
-}
-
-func pexpireAt(e *entry, args []string) (resp.Value, bool) {
-	return e.expireAt(number(args[0]), args[1:])
-}
-
-func (e *entry) expireAt(at int64, options []string) (resp.Value, bool) {
-	if len(options) > 0 {
-		panic(errSyntax) // Redis 6.2 has none
+	if len(args) > 1 {
+		panic(errSyntax) // Redis 6.2 has no options
 	}
-	if e.empty() || at <= time.Now().UnixMilli() {
+	ms := number(args[0])
+	if e.empty() || ms <= 0 {
 		return del(e, nil)
 	}
-	e.expires = at
+	e.expires = time.Now().UnixMilli() + ms
 	return integer(1), true
 }
 
@@ -110,17 +92,15 @@ func get(e *entry, _ []string) resp.Value {
 func set(e *entry, args []string) (resp.Value, bool) {
 	next := entry{kind: "string", text: args[0]}
 	for i := 1; i < len(args); i++ {
-		switch option := strings.ToUpper(args[i]); option {
+		switch strings.ToUpper(args[i]) {
 		case "PX":
 			i++
 			if number(args[i]) <= 0 {
 				panic(refusal("ERR invalid expire time in 'set' command"))
 			}
 			next.expires = time.Now().UnixMilli() + number(args[i])
-		case "KEEPTTL":
-			next.expires = e.expires
-		case "NX", "XX":
-			if e.empty() != (option == "NX") {
+		case "NX":
+			if !e.empty() {
 				return null, false
 			}
 		default:
@@ -142,14 +122,6 @@ func hget(e *entry, args []string) resp.Value {
 		return bulk(value)
 	}
 	return null
-}
-
-func hmget(e *entry, args []string) resp.Value {
-	values := array()
-	for i := range args {
-		values.Elems = append(values.Elems, hget(e, args[i:]))
-	}
-	return values
 }
 
 func hgetall(e *entry, _ []string) resp.Value {
@@ -250,7 +222,7 @@ func zadd(e *entry, args []string) (resp.Value, bool) {
 	if len(args)%2 == 1 {
 		option, args = strings.ToUpper(args[0]), args[1:]
 	}
-	if !slices.Contains([]string{"", "NX", "XX", "GT"}, option) {
+	if option != "" && option != "XX" {
 		panic(errSyntax)
 	}
 	if e.scores == nil {
@@ -260,7 +232,7 @@ func zadd(e *entry, args []string) (resp.Value, bool) {
 	for pair := range slices.Chunk(args, 2) {
 		next := score(pair[0])
 		old, found := e.scores[pair[1]]
-		if found && (option == "NX" || next == old || option == "GT" && next < old) || !found && option == "XX" {
+		if found && next == old || !found && option == "XX" {
 			continue
 		}
 		e.scores[pair[1]], changed = next, changed+1
@@ -271,44 +243,18 @@ func zadd(e *entry, args []string) (resp.Value, bool) {
 	return integer(len(e.scores) - before), changed > 0
 }
 
-// between returns the members whose scores are within two bounds, in order.
-func (e *entry) between(low, high string) (members []string) {
+func zcount(e *entry, args []string) resp.Value {
 	bound := func(text string, inward float64) float64 {
 		if open, found := strings.CutPrefix(text, "("); found {
 			return math.Nextafter(score(open), inward)
 		}
 		return score(text)
 	}
-	from, to := bound(low, math.Inf(1)), bound(high, math.Inf(-1))
-	for member, f := range e.scores {
-		if from <= f && f <= to {
-			members = append(members, member)
+	low, high, count := bound(args[0], math.Inf(1)), bound(args[1], math.Inf(-1)), 0
+	for _, f := range e.scores {
+		if low <= f && f <= high {
+			count++
 		}
 	}
-	slices.SortFunc(members, func(a, b string) int { return cmp.Or(cmp.Compare(e.scores[a], e.scores[b]), cmp.Compare(a, b)) })
-	return members
-}
-
-// listed applies a range's options LIMIT and WITHSCORES.
-func (e *entry) listed(members, options []string) resp.Value {
-	withScores := false
-	for i := 0; i < len(options); i++ {
-		switch strings.ToUpper(options[i]) {
-		case "WITHSCORES":
-			withScores = true
-		case "LIMIT":
-			members = span(members, options[i+1], "-1")
-			members = members[:min(len(members), int(number(options[i+2])))]
-			i += 2
-		default:
-			panic(errSyntax)
-		}
-	}
-	list := array()
-	for _, member := range members {
-		if list.Elems = append(list.Elems, bulk(member)); withScores {
-			list.Elems = append(list.Elems, bulk(formatFloat(e.scores[member])))
-		}
-	}
-	return list
+	return integer(count)
 }

@@ -43,19 +43,9 @@ func (s *Server) newLua() *lua.LState {
 			l.Push(toLua(l, s.callFromLua(l)))
 			return 1
 		},
-		"error_reply": func(l *lua.LState) int {
-			l.Push(toLua(l, failure(l.CheckString(1))))
-			return 1
-		},
-		"sha1hex": func(l *lua.LState) int {
-			l.Push(lua.LString(sha1Hex(l.CheckString(1))))
-			return 1
-		},
 	}))
 	return l
 }
-
-func sha1Hex(text string) string { return fmt.Sprintf("%x", sha1.Sum([]byte(text))) }
 
 func (s *Server) callFromLua(l *lua.LState) resp.Value {
 	args := make([]string, l.GetTop())
@@ -74,7 +64,7 @@ func (s *Server) callFromLua(l *lua.LState) resp.Value {
 
 // load is SCRIPT LOAD.
 func (s *Server) load(source string) resp.Value {
-	sha := sha1Hex(source)
+	sha := fmt.Sprintf("%x", sha1.Sum([]byte(source)))
 	proto, found := compiled.Load(sha)
 	if !found {
 		chunk, err := parse.Parse(strings.NewReader(source), "user_script")

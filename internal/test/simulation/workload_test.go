@@ -170,7 +170,7 @@ func (w *worker) enter(h *claim, held *lock.Held) {
 // work keeps the lock for a while: seldom long, and no longer than the faults last.
 func (w *worker) work(h *claim) {
 	limit := w.plan.lease / 8
-	if w.oneIn(5) {
+	if w.oneIn(5) || h.label == w.target.label && w.oneIn(2) { // observers need holds to act on
 		limit = 2 * w.plan.lease
 	}
 	ctx, cancel := context.WithCancel(h.ctx)

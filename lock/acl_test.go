@@ -15,10 +15,10 @@ import (
 	"github.com/holdfast/holdfast/lock"
 )
 
-// documentedACL returns the rules that docs/architecture.md gives, by block.
+// documentedACL returns the rules that docs/access.md gives, by block.
 func documentedACL(t *testing.T) (blocks [][]string) {
 	t.Helper()
-	doc, err := os.ReadFile("../docs/architecture.md")
+	doc, err := os.ReadFile("../docs/access.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,11 +9,13 @@
 // A lock is a lease, which a watchdog renews for as long as it is held. The
 // holder is told to stop before that lease can run out: its context ends, with
 // cause [ErrLost], by 90% of the lease, whatever the network does. Where the
-// primary has replicas, a grant or renewal counts only once they have it.
+// primary has replicas, a grant or renewal counts only once they have it. After
+// Redis may have lost writes, as in a restart, nothing is granted until earlier
+// holders must have stopped. Eviction under a volatile-* policy frees no lock.
 // Nothing releases a lock under running code.
 //
 // No lock can stop code that ignores its context, a process that is paused
-// between a check and a write, or a server that loses its data. Against those,
+// between a check and a write, or someone who deletes the key. Against those,
 // use [Fenced] and check the token at the resource. docs/guarantees.md has the
 // details.
 //

@@ -46,13 +46,13 @@ func TestFairWaitersAreQuiet(t *testing.T) {
 	s.Redis.Must(t, "CONFIG", "SET", "maxmemory-policy", "volatile-lru")
 	first := s.Party().Take(lock.Fair())
 	m := s.Party().Mutex(s.Key, lock.Fair(), lock.Fenced())
-	crowd := startCallers(t, waiters, func(ctx context.Context, _ int) error { return m.Do(ctx, nothing) })
+	startCallers(t, waiters, func(ctx context.Context, _ int) error { return m.Do(ctx, nothing) })
 	redistest.Eventually(t, "every waiter to queue", func() bool { return len(s.Status(m).Queue) == waiters })
 
 	wantQuiet(s, waiters, 1.1, sleep)
 	harness.Equal(t, "waiters still queued", waiters, len(s.Status(m).Queue))
 	s.Unlock(first)
-	crowd.wait()
+	redistest.Eventually(t, "the queue to move", func() bool { return len(s.Status(m).Queue) < waiters-10 })
 }
 
 func TestAwaitedNamesAreQuiet(t *testing.T) {

@@ -14,10 +14,6 @@ import (
 	"github.com/holdfast/holdfast/lock"
 )
 
-// turns is how often one side may go again while the other waits. One would do,
-// but a turn passes if a loaded machine makes its side too late for it.
-const turns = 15
-
 // loop has callers take m over and over, and counts their holds.
 func loop(t testing.TB, n int, m *lock.Mutex) (holds *atomic.Int64) {
 	holds = new(atomic.Int64)
@@ -73,7 +69,9 @@ func TestLoopingWritersLetReadersIn(t *testing.T) {
 				s.Await(refusal)
 				s.Unlock(first)
 				crowd.wait()
-				wantAtMost(s, "writes before the last reader", slices.Max(passed), loopers+turns)
+				// A loaded machine makes readers late for their turn, so the exact count is
+				// the simulation's. Here it is only well under a write for each reader.
+				wantAtMost(s, "writes before the last reader", slices.Max(passed), entrants/2)
 			})
 		})
 	}
@@ -92,7 +90,7 @@ func TestLoopingReadersLetAWriterIn(t *testing.T) {
 		s.Unlock(first)
 		write := writer.Held(s)
 		after := reads.Load()
-		wantAtMost(s, "reads before the writer", int(after-before), loopers*turns)
+		wantAtMost(s, "reads before the writer", int(after-before), 2*loopers) // those under way
 		s.Unlock(write)
 		redistest.Eventually(s, "the readers' next turn", func() bool { return reads.Load() >= after+loopers })
 	})

@@ -1,0 +1,117 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/lock"
+)
+
+// These are the crowds whose counts depend on how long a turn takes. The others
+// are in package crowd, on real servers.
+
+// holdOnce takes m for so long, and calls granted as it begins.
+func holdOnce(ctx context.Context, m *lock.Mutex, hold time.Duration, granted func()) error {
+	return m.Do(ctx, func(context.Context) error {
+		granted()
+		time.Sleep(hold)
+		return nil
+	})
+}
+
+// Longer holds cost more for each grant, since clients that have waited long all
+// listen, and the others poll. But then there are few grants.
+func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
+	const clients, grantsEach, scriptsAGrant = 100, 3, 10
+	for _, hold := range []time.Duration{0, time.Millisecond} {
+		t.Run(fmt.Sprint("held for ", hold), func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				first := w.take(w.process().Mutex(name))
+				var mutexes []*lock.Mutex
+				for range clients {
+					mutexes = append(mutexes, w.process().Mutex(name))
+				}
+				var callers sync.WaitGroup
+				for _, m := range mutexes { // in one instant, so each finds nobody subscribed
+					callers.Go(func() {
+						for range grantsEach {
+							if err := holdOnce(w.Context(), m, hold, func() {}); err != nil {
+								w.Error(err)
+							}
+						}
+					})
+				}
+				time.Sleep(moment)
+
+				var scripts atomic.Int64
+				w.locked(func() {
+					w.servers[0].onCommand = func(args []string) {
+						if strings.HasPrefix(args[0], "EVAL") {
+							scripts.Add(1)
+						}
+					}
+				})
+				harness.Release(w, first)
+				callers.Wait()
+				got := float64(scripts.Load()) / (clients * grantsEach)
+				if w.Logf("%.1f scripts a grant", got); got < 2 || got > scriptsAGrant {
+					w.Errorf("want 2 to %d", scriptsAGrant)
+				}
+			})
+		})
+	}
+}
+
+func TestEveryWaitingReaderEntersAfterOneWrite(t *testing.T) {
+	const readers, hold = 200, 10 * time.Millisecond
+	for _, writers := range []int{1, 4} {
+		for _, apart := range []bool{false, true} {
+			t.Run(fmt.Sprintf("writers=%d,apart=%t", writers, apart), func(t *testing.T) {
+				simulate(t, 1, func(w *world) {
+					writing := w.process()
+					reading := writing
+					if apart {
+						reading = w.process()
+					}
+					var writes atomic.Int64
+					var loopers, callers sync.WaitGroup
+					ctx, stop := context.WithCancel(w.Context())
+					for range writers {
+						loopers.Go(func() {
+							for holdOnce(ctx, writer(writing), hold, func() { writes.Add(1) }) == nil {
+								continue
+							}
+						})
+					}
+					time.Sleep(hold * 5 / 2)
+
+					before, passed := writes.Load(), make([]int64, readers)
+					for i := range readers {
+						callers.Go(func() {
+							if err := holdOnce(ctx, reader(reading), hold, func() { passed[i] = writes.Load() - before }); err != nil {
+								w.Error(err)
+							}
+						})
+					}
+					callers.Wait()
+					if got := slices.Max(passed); before == 0 || got > 1 {
+						w.Errorf("after %d writes, %d more passed a waiting reader; want at most 1", before, got)
+					}
+					before = writes.Load()
+					if time.Sleep(moment); writes.Load() == before {
+						w.Error("no writer entered after the readers")
+					}
+					stop()
+					loopers.Wait()
+				})
+			})
+		}
+	}
+}

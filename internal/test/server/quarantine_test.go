@@ -199,7 +199,7 @@ func TestLostConnectionsAndScriptsAreNoRestart(t *testing.T) {
 // Counted in Redis, so that commands inside scripts count too.
 func TestUncontendedLockCostsTwoScriptsWhereNothingIsEvicted(t *testing.T) {
 	t.Parallel()
-	const cycles, commandsInACycle = 200, 8
+	const cycles, commandsInACycle = 200, 7
 	s := redistest.Start(t, redistest.Evicting("noeviction")...)
 	p := proxy.Start(t, s.Addr)
 	m := harness.Dial(t, p.URL()).Mutex("a")

@@ -77,7 +77,10 @@ func TestTwoFailoversInQuickSuccessionAdmitNoSecondHolder(t *testing.T) {
 	d.Primary.Must(t, "CONFIG", "SET", "masterauth", "wrong")
 	d.Promote()
 	c.Begin()
-	c.Strike(d.Promote)
+	c.Strike(func() {
+		c.Rivals.Route(d.Addr(d.Primary)).Refuse() // or its "busy" would pass for the next one's
+		d.Promote()
+	})
 	c.Judge()
 }
 

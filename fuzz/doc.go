@@ -1,5 +1,6 @@
-// Package fuzz holds the fuzz targets for the two places where holdfast reads
-// bytes it cannot trust: a server's replies and a user's URL.
+// Package fuzz holds the fuzz targets for the places where holdfast reads bytes
+// it cannot trust: a server's replies, a user's URL, a ticket, and what is stored
+// under a lock's name.
 //
 // A plain go test runs each target on its seed corpus. To search for new
 // failures, name one target:

@@ -83,7 +83,54 @@ func TestFullACLDeniesNothing(t *testing.T) {
 		harness.WantWithin(t, "notice, which a renewal would give after 10 s", time.Since(broken), 0, 5*time.Second)
 		harness.WantErr(t, h.Unlock(), lock.ErrLost)
 	}
+	wantNothingDenied(t, redis)
+}
+
+func wantNothingDenied(t *testing.T, redis *redistest.Server) {
+	t.Helper()
 	for _, entry := range redis.Must(t, "ACL", "LOG").Elems {
 		t.Errorf("denied: %s %s", entry.Field("reason").Str, entry.Field("object").Str)
+	}
+}
+
+func TestFullACLAllowsNotesWatchingRevokingAndHandOff(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"noeviction", "volatile-lru"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			redis, ctx := redistest.Start(t, redistest.Evicting(policy)...), t.Context()
+			c := dialWithACL(t, redis, slices.Concat(documentedACL(t)...))
+			harness.Must(t, c.Ping(ctx))
+			opts := []lock.Option{lock.Note("note"), lock.MinHold(time.Hour), lock.Fenced()}
+			rw := c.RWMutex("app:rw", opts...)
+			plain, fair := c.Mutex("app:mutex", opts...), c.Mutex("app:fair", append(opts, lock.Fair())...)
+			for _, m := range []*lock.Mutex{plain, fair, rw.Reader(), rw.Writer(), c.Semaphore("app:permits", 2, opts...)} {
+				h := harness.Take(ctx, t, m)
+				context.AfterFunc(h.Context(), func() { _ = h.Unlock() })
+				for status, err := range m.Watch(ctx) {
+					harness.Must(t, err)
+					if !status.Locked() {
+						break
+					}
+					harness.Equal(t, "the note", "note", status.Holders[0].Note)
+					_, err = m.Revoke(ctx)
+					harness.Must(t, err)
+				}
+				harness.Release(t, harness.Take(ctx, t, m))
+				_, err := m.Revoke(ctx) // of a finished hold
+				harness.Must(t, errors.Join(err, m.WaitFree(ctx)))
+			}
+
+			either := lock.Any(plain, fair)
+			for range 2 {
+				ticket, err := harness.Take(ctx, t, either).Detach(ctx)
+				harness.Must(t, err)
+				_, err = either.Resume(ctx, ticket)
+				harness.Must(t, err)
+			}
+			harness.WantBusy(t, either)
+			harness.Must(t, c.Close())
+			wantNothingDenied(t, redis)
+		})
 	}
 }

@@ -79,9 +79,13 @@ func ExampleFenced() {
 	defer stop()
 
 	var newest int64 // the resource keeps this
+	m := c.Mutex("report", lock.Fenced())
 	for range 2 {
-		err := c.Mutex("report", lock.Fenced()).Do(context.Background(), func(ctx context.Context) error {
-			token, _ := lock.Token(ctx)
+		err := m.Do(context.Background(), func(ctx context.Context) error {
+			token, ok := m.Token(ctx)
+			if !ok {
+				return errors.New("the lock has no fencing token")
+			}
 			if token < newest {
 				return errors.New("a later holder has written")
 			}
@@ -162,4 +166,126 @@ func ExampleAll() {
 	// account:ann true
 	// account:bob true
 	// <nil>
+}
+
+func ExampleMutex_TryDo() {
+	c, stop := dial()
+	defer stop()
+	m := c.Mutex("cron:nightly", lock.MinHold(5*time.Minute))
+
+	for range 2 { // as on two hosts
+		ran, err := m.TryDo(context.Background(), func(context.Context) error { return nil })
+		fmt.Println(ran, err)
+	}
+	// Output:
+	// true <nil>
+	// false <nil>
+}
+
+func ExampleAny() {
+	c, stop := dial()
+	defer stop()
+	ctx, device := context.Background(), lock.Any(c.Mutex("gpu:0"), c.Mutex("gpu:1"))
+
+	_ = c.Mutex("gpu:0").Do(ctx, func(context.Context) error {
+		h, err := device.Lock(ctx)
+		if err != nil {
+			return err
+		}
+		fmt.Println(h.Name())
+		return h.Unlock()
+	})
+	// Output: gpu:1
+}
+
+func ExampleMutex_Watch() {
+	c, stop := dial()
+	defer stop()
+	ctx := context.Background()
+
+	leader, err := c.Mutex("leader", lock.Note("10.0.0.7:8080")).Lock(ctx)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	for status, err := range c.Mutex("leader").Watch(ctx) {
+		if err != nil || len(status.Holders) == 0 {
+			fmt.Println("no leader:", err)
+			break
+		}
+		fmt.Println("the leader is at", status.Holders[0].Note)
+		_ = leader.Unlock()
+	}
+	// Output:
+	// the leader is at 10.0.0.7:8080
+	// no leader: <nil>
+}
+
+func ExampleMutex_WaitFree() {
+	c, stop := dial()
+	defer stop()
+	ctx, m := context.Background(), c.Mutex("migration")
+
+	h, err := m.Lock(ctx)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	go func() {
+		fmt.Println("migrated")
+		_ = h.Unlock()
+	}()
+	err = m.WaitFree(ctx)
+	fmt.Println("serving:", err)
+	// Output:
+	// migrated
+	// serving: <nil>
+}
+
+func ExampleHeld_Detach() {
+	c, stop := dial()
+	defer stop()
+	ctx, m := context.Background(), c.Mutex("export:42")
+
+	h, err := m.Lock(ctx)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	ticket, err := h.Detach(ctx)
+	fmt.Println("detached:", err)
+
+	// The ticket travels with the job, to any process.
+	h, err = m.Resume(ctx, ticket)
+	fmt.Println("resumed:", err)
+	_, err = m.Resume(ctx, ticket)
+	fmt.Println("spent:", errors.Is(err, lock.ErrTicket))
+	fmt.Println("unlocked:", h.Unlock())
+	// Output:
+	// detached: <nil>
+	// resumed: <nil>
+	// spent: true
+	// unlocked: <nil>
+}
+
+func ExampleMutex_Revoke() {
+	c, stop := dial()
+	defer stop()
+	ctx, m := context.Background(), c.Mutex("import", lock.Lease(3*time.Second))
+
+	h, err := m.Lock(ctx)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	go func() {
+		<-h.Context().Done()
+		fmt.Println("stopping:", context.Cause(h.Context()))
+		_ = h.Unlock()
+	}()
+	_, err = m.Revoke(ctx)
+	fmt.Println("stopped:", err)
+	// Output:
+	// stopping: holdfast: "import": lock lost: revoked
+	// stopped: <nil>
 }

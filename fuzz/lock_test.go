@@ -47,14 +47,14 @@ func FuzzResume(f *testing.F) {
 // no lock, and is left alone, or its holder can be singled out by the ID shown.
 func FuzzStoredHash(f *testing.F) {
 	const ours, java = "host/7/0123456789abcdef:", "8743c9c0-0795-4907-87fd-6c719a6b4586:"
-	for _, field := range []string{"", "mode", "name", ours, ours + "1", ours + "-1", ours + "+1", ours + "-+1", ours + "01", java + "1", java + "-1"} {
-		f.Add(field, "1", "")
-		f.Add(field, "2", "read")
-		f.Add(field+":write", "1", "write")
-		f.Add(field, "1 99999999999999", "semaphore:3")
-		f.Add(field, "1 1", "semaphore:3")
+	for _, field := range []string{"", "mode", "name", ours, ours + "1", ours + "-1", ours + "+1", ours + "-+1", ours + "01", java + "1"} {
+		for _, mode := range []string{"", "read", "write", "semaphore:3", "other"} {
+			for _, value := range []string{"2", "-1", "1 1", "1 99999999999999"} {
+				f.Add(field, value, mode)
+				f.Add(field+":write", value, mode)
+			}
+		}
 	}
-	f.Add(ours+"1", "-1", "other")
 	server := redistest.Start(f)
 	c := harness.DialWith(f, quiet, server.URL())
 	raw, err := conn.Config{}.Dial(f.Context(), server.URL())

@@ -168,6 +168,22 @@ func TestOneOfSeveralHoldersIsSingledOut(t *testing.T) {
 	}
 }
 
+func TestForcingTheOnlyReaderSparesOneThatHasJustJoined(t *testing.T) {
+	s := harness.Pair(t, lock.Config{})
+	chosen := s.Take(reader(s.B, name))
+	breaking := s.A.Net.On(proxy.Request(proxy.Word(chosen.ID())), proxy.Hold)
+	result := inBackground(s, func() error {
+		_, err := reader(s.A, name, lock.OnlyHolder(chosen.ID())).ForceUnlock(s.Context())
+		return err
+	})
+	s.Await(breaking)
+	later := s.Take(reader(s.B, name))
+	breaking.Remove()
+	s.Must(result())
+	s.WantLost(chosen)
+	s.Unlock(later)
+}
+
 func TestEverySharerIsRevokedAndNoLaterOne(t *testing.T) {
 	t.Parallel()
 	site := harness.Servers(t, 1)

@@ -23,6 +23,7 @@ type Snapshot struct {
 
 	mode    string // the field, as stored
 	members int    // other fields, dead permits included
+	untimed bool   // one of them has no deadline, so is no permit
 }
 
 // Holder is one field of a lock's Hash.
@@ -81,6 +82,7 @@ func (s *Snapshot) addField(field, value string, now int64) bool {
 	if h.Count, _ = strconv.Atoi(count); !ok || h.Count < 1 {
 		return false
 	}
+	s.untimed = s.untimed || !timed
 	if until, _ := strconv.ParseInt(deadline, 10, 64); !timed || until > now {
 		s.Holders[field] = h
 	}
@@ -94,7 +96,7 @@ func (s *Snapshot) complete() bool {
 	switch {
 	case s.mode == "":
 		mode = ModeMutex
-	case s.members == 0, mode != ModeRead && mode != ModeWrite && mode != ModeSemaphore:
+	case s.members == 0, mode == ModeSemaphore && s.untimed, mode != ModeRead && mode != ModeWrite && mode != ModeSemaphore:
 		return false
 	}
 	if len(s.Holders) > 0 {
@@ -139,7 +141,8 @@ func parseHolder(field string) (h Holder, ok bool) {
 	serial, h.Revoked = strings.CutPrefix(serial, revokedSign)
 	serial, h.Finished = strings.CutPrefix(serial, finishedSign)
 	n, err := strconv.ParseUint(serial, 10, 64)
-	if err != nil || colon < 0 {
+	// Scripts spell the field again from the ID, so no other spelling is a holder's.
+	if err != nil || colon < 0 || serial != strconv.FormatUint(n, 10) || h.Revoked && h.Finished {
 		return h, false
 	}
 	h.ID = ID{field[:colon+1], n}

@@ -121,7 +121,10 @@ func (m *Mutex) status(ctx context.Context) (snapshot script.Snapshot, s Status,
 			break
 		}
 	}
-	return snapshot, s, err
+	if err != nil {
+		return snapshot, Status{}, err // a Quorum would show a part as if it were the whole
+	}
+	return snapshot, s, nil
 }
 
 func (h Holder) noteless() bool { return h.Since.IsZero() }
@@ -137,7 +140,7 @@ func sameHolders(a, b Status) bool {
 // next change.
 func (m *Mutex) snapshot(ctx context.Context, class conn.Class) (s script.Snapshot, tracked bool, _ error) {
 	lock := subject{mutex: m}
-	for cursor, ok := script.FirstCursor, true; cursor != ""; {
+	for cursor := script.FirstCursor; cursor != ""; {
 		r, err := lock.do(ctx, func(r *script.Request) *conn.Call {
 			r.Cursor = cursor
 			return r.Status(class)
@@ -145,6 +148,7 @@ func (m *Mutex) snapshot(ctx context.Context, class conn.Class) (s script.Snapsh
 		if err != nil {
 			return s, false, err
 		}
+		var ok bool
 		if cursor, ok = s.AddPage(r.Call); !ok {
 			return s, false, ErrNotLock
 		}

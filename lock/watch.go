@@ -30,15 +30,18 @@ func (m *Mutex) Watch(ctx context.Context) iter.Seq2[Status, error] {
 		var last *Status
 		err := m.observe(ctx, func(w *watcher) (done bool, _ error) {
 			// Most changes to the key are renewals, for which no note is worth reading.
-			s, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
+			seen, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
 				snapshot, err := w.look(ctx, m)
 				return summarize(&snapshot), err
 			})
-			changed := func() bool { return err == nil && (last == nil || !sameHolders(*last, s)) }
-			if changed() {
-				s, err = m.Status(ctx)
+			if err != nil || last != nil && sameHolders(*last, seen) {
+				return false, err
 			}
-			if !changed() {
+			s, err := m.Status(ctx)
+			if !sameHolders(s, seen) { // a member of a Quorum may not have answered this time
+				w.next = min(w.next, poll)
+			}
+			if err != nil || last != nil && sameHolders(*last, s) {
 				return false, err
 			}
 			last = &s

@@ -125,7 +125,9 @@ func isWatchedThroughOutage(s *harness.Scene, k kind) {
 	s.Unlock(h)
 	h = s.Start(k.own(other, s.Key, lock.Note("second"))).Held(s)
 	p.Heal()
-	f.await(func(leaf lock.Status) bool { return heldWith("second")(leaf) || k.label == "quorum" && free(leaf) })
+	for status := f.next(); !slices.ContainsFunc(leaves(status), heldWith("second")); { // a quorum may lack a member
+		status = f.next()
+	}
 	s.Unlock(h)
 	s.Must(freed())
 }
@@ -267,4 +269,17 @@ func TestAQuorumIsWatchedWithAMemberDown(t *testing.T) {
 	for status := f.next(); status.Locked(); {
 		status = f.next()
 	}
+}
+
+func TestWatchReturnsToAMemberThatDidNotAnswer(t *testing.T) {
+	harness.Slow(t)
+	s := harness.Alone(t, 3)
+	p := s.Proxied()
+	s.Take(quorum(s.Party(), name, lock.Note("n"), lock.FixedLease(time.Hour)))
+	awaitCount(s, quorum(p, name), 1)
+	slow := p.Net.On(proxy.ReplyTo("holdfast_note"), proxy.Hold)
+	f := watch(s, quorum(p, name))
+	harness.Equal(s, "the slow member is shown as locked", false, f.next().Members[0].Locked())
+	slow.Remove()
+	f.await(heldWith("n"))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/script"
@@ -20,32 +21,35 @@ import (
 // If ctx ends first, the revocation stands. A Java holder cannot be told, so then
 // nothing is done, and the error matches errors.ErrUnsupported.
 func (m *Mutex) Revoke(ctx context.Context) (Status, error) {
+	var mu sync.Mutex
+	targets := map[*Mutex]map[string]bool{} // IDs, for each member that answered
 	s, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
 		_, s, err := m.targets(ctx)
+		ids := map[string]bool{}
+		for _, h := range s.Holders {
+			if ids[h.ID] = true; h.PID == 0 && err == nil {
+				err = fmt.Errorf("%w: the holder %s is a Java client, which cannot be told to stop", errors.ErrUnsupported, h.ID)
+			}
+		}
+		if err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			targets[m] = ids
+		}
 		return s, err
 	})
 	if err != nil {
 		return s, err
 	}
-	targets := map[string]bool{}
-	for _, h := range s.everyHolder() {
-		if targets[h.ID] = true; h.PID == 0 {
-			return s, m.explain(fmt.Errorf("%w: the holder %s is a Java client, which cannot be told to stop", errors.ErrUnsupported, h.ID))
-		}
-	}
 	return s, m.observe(ctx, func(w *watcher) (done bool, _ error) {
 		_, err := m.visit(ctx, func(ctx context.Context, m *Mutex) (Status, error) {
-			return Status{}, m.revokeRound(ctx, w, targets)
+			if targets[m] == nil { // it must not count towards a Quorum's majority
+				return Status{}, conn.ErrNoAnswer
+			}
+			return Status{}, m.revokeRound(ctx, w, targets[m])
 		})
 		return err == nil, err
 	})
-}
-
-func (s Status) everyHolder() (holders []Holder) {
-	for _, member := range s.Members {
-		holders = append(holders, member.everyHolder()...)
-	}
-	return append(holders, s.Holders...)
 }
 
 // revokeRound gives ErrBusy while any of targets is left. It tells those that have

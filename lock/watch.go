@@ -109,12 +109,15 @@ func (m *Mutex) observe(ctx context.Context, round func(*watcher) (done bool, _ 
 	for paced := time.Now().Add(-lookBurst * lookPause); ; {
 		w.next = defaultLease
 		done, err := round(w)
+		if conn.Transient(err) {
+			w.next = min(w.next, poll)
+		}
 		switch {
 		case done:
 			return nil
-		case conn.Transient(err):
-			w.next, last = min(w.next, poll), err
-		case err == nil || errors.Is(err, ErrBusy):
+		case errors.Is(err, ErrBusy):
+			last = ErrBusy // and not another member's outage too
+		case err == nil || conn.Transient(err):
 			last = err
 		case !errors.Is(err, ctx.Err()):
 			return m.explain(err)

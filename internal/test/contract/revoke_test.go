@@ -254,6 +254,29 @@ func TestRevokeOfAQuorumOutlastsAMember(t *testing.T) {
 	s.Must(result())
 }
 
+// The holder was never seen on that member, so it cannot be seen to leave it.
+func TestRevokeOfAQuorumDoesNotCountAMemberThatItCouldNotRead(t *testing.T) {
+	harness.Slow(t)
+	s := harness.Alone(t, 3)
+	p, observer := s.Proxied(), quorum(s.Party(), name)
+	h := s.Take(quorum(s.Party(), name))
+	awaitCount(s, observer, 1)
+	slow := p.Net.On(replyTo("status"), proxy.Hold)
+	ctx, cancel := context.WithCancel(s.Context())
+	defer cancel()
+	result := inBackground(s, func() error { return revoke(ctx, quorum(p, name)) })
+	s.WantLost(h)
+	slow.Remove()
+
+	looks := p.Proxies[1].On(replyTo("status"), proxy.Pass)
+	s.Primaries[1].Must(s, "DEL", name)
+	redistest.Poll(slack, func() bool { return looks.Hits() > 1 }) // a Revoke that has returned looks no more
+	cancel()
+	err := result()
+	harness.WantErr(s, err, context.Canceled)
+	harness.Equal(s, "both busy and unavailable", false, errors.Is(err, lock.ErrBusy) && errors.Is(err, lock.ErrUnavailable))
+}
+
 func TestAnEvictedLockIsNeitherFreeNorRevokedUntilItsHolderStops(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Evicting("volatile-lru")...)

@@ -276,19 +276,20 @@ func TestHoldSurvivesAFailoverByDNS(t *testing.T) {
 			h := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(3*lease)))
 			harness.AwaitRenewal(t, h, 3*lease) // so that renewals have a connection to the old primary
 
+			// A write must meet the demotion before a refresh does.
+			news := dns.On(func(pk *proxy.Packet) bool { return pk.Reply && strings.Contains(string(pk.Data), "role:slave") }, proxy.Hold)
 			successor.Must(t, "REPLICAOF", "NO", "ONE")
-			dns.Retarget(successor.Addr)
 			harness.Must(t, old.Follow(successor))
-			harness.Must(t, successor.AwaitReplicas(1))
+			waiter := harness.Wait(t.Context(), c.Mutex("b"))
+			redistest.Eventually(t, "the old primary to refuse a write", refused.Fired)
+			dns.Retarget(successor.Addr)
+			news.Remove()
 
-			wantOn(t, successor, "b", harness.Take(t.Context(), t, c.Mutex("b")))
+			wantOn(t, successor, "b", waiter.Held(t))
 			harness.AwaitRenewal(t, h, 3*lease)
 			harness.Release(t, h)
 			if successor.Exists(t, "a") {
 				t.Error("the unlock did not reach the new primary")
-			}
-			if !refused.Fired() {
-				t.Error("the old primary refused nothing")
 			}
 		})
 	}

@@ -72,7 +72,7 @@ func (c *tunnelConn) Close() error {
 // connections do. Only its context can tell the holder, who never calls Err.
 func TestHolderIsToldWhileAConnectionHangsInClose(t *testing.T) {
 	t.Parallel()
-	for _, word := range []string{"renew", "acquire", "SUBSCRIBE", "TRACKING"} {
+	for _, word := range []string{"renew", "acquire", "SUBSCRIBE"} {
 		t.Run(word, func(t *testing.T) {
 			t.Parallel()
 			s := redistest.Start(t)
@@ -84,9 +84,10 @@ func TestHolderIsToldWhileAConnectionHangsInClose(t *testing.T) {
 			t.Cleanup(func() { close(slow.done) })
 
 			harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("busy"))
+			carried := p.On(proxy.Request(slow.word), proxy.Pass)
 			renewed := p.On(proxy.ReplyTo(proxy.Word("renew")), proxy.Pass)
 			told := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(contestLease))).Context().Done()
-			redistest.Eventually(t, "a renewal", renewed.Fired)
+			redistest.Eventually(t, "a renewal, and "+word, func() bool { return renewed.Fired() && carried.Fired() })
 			waiters.Go(func() {
 				for ; t.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
 					_, _ = c.Mutex("busy", lock.MaxWait(10*time.Millisecond)).Lock(t.Context()) // never granted

@@ -131,7 +131,8 @@ func TestClientFollowsTwoFailoversWithItsSentinelDark(t *testing.T) {
 	t.Parallel()
 	s := redistest.SentinelConfig{Replicas: 2}.Start(t)
 	network := harness.StartRoutes(t, slices.Concat(s.Nodes, s.Sentinels)...)
-	config := lock.Config{Dialer: network.Dial}
+	// The first primary never follows the second, so a quarantine is due.
+	config := lock.Config{Dialer: network.Dial, Quarantine: time.Second}
 	h := harness.Take(t.Context(), t, harness.DialWith(t, config, s.URL()).Mutex("a", lock.Fenced()))
 	waiter := harness.Wait(t.Context(), harness.DialWith(t, config, s.URL()).Mutex("a", lock.Fenced()))
 	harness.AwaitWaiter(t, s.Nodes[0].Endpoint, "a")

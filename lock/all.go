@@ -58,8 +58,30 @@ func flatten(p policy, members []*Mutex) (distinct []*Mutex, _ error) {
 	return distinct, nil
 }
 
+// takeAll tries in rounds. Like a single lock, it waits through outages once
+// Redis has answered.
 func (m *Mutex) takeAll(ctx context.Context, wait time.Duration) (*Held, error) {
-	return m.inRounds(ctx, wait, m.group.collect)
+	var last error
+	for rounds, b := 0, newBudget(wait); ; rounds++ {
+		s, err := m.round(ctx, b, m.group.collect)
+		switch unavailable := errors.Is(err, ErrUnavailable); {
+		case err == nil:
+			return &s.held, nil
+		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+			if last != nil && !unavailable && !errors.Is(err, ErrBusy) {
+				err = interrupted(ctx, last)
+			}
+			return nil, err
+		case b.left() == 0, !errors.Is(err, ErrBusy) && !deferred(err) && !errors.Is(err, errLapsed) && (last == nil || !unavailable):
+			return nil, err
+		}
+		last = err
+		select {
+		case <-time.After(min(b.left(), roundPause(rounds))):
+		case <-ctx.Done():
+			return nil, interrupted(ctx, last)
+		}
+	}
 }
 
 // collect takes every member. It waits for them only in order, and tries those

@@ -14,27 +14,12 @@ import (
 
 // attempt is one call of Lock, for one name. It runs on the caller's goroutine.
 type attempt struct {
-	machine machine.Attempt[*attempt] // guarded by the client's mutex
-	seen    progress                  // machine, as of this goroutine's last step
-
+	waiter
 	claim
-	held  *Held
-	lease *lease // what it asks for; an heir gets another
-	queue *queue
-	began time.Duration
-
-	wake     chan struct{} // made before it is first Queued
-	deadline *time.Timer
-	pending  *conn.Call // its acquire, if it left with that still out
+	lease   *lease     // what it asks for; an heir gets another
+	pending *conn.Call // its acquire, if it left with that still out
 
 	recordRefusal string // the code with which a try that had the eviction record failed
-}
-
-// progress is what a caller needs to know of its attempt.
-type progress struct {
-	state             machine.AttemptState
-	followed, residue bool
-	err, last         error
 }
 
 // acquire tells the story of Lock. The attempt joins its name's queue, and does
@@ -44,17 +29,21 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	if how.outer, err = m.nesting(ctx); err != nil {
 		return nil, m.explain(err)
 	}
-	m.client.attempts.Add(1)
-	defer m.client.attempts.done()
+	c := m.client
+	c.attempts.Add(1)
+	defer c.attempts.done()
 	a := &attempt{claim: how, lease: newLease(m)}
-	a.held = a.lease.held
-	for a.join(); a.seen.state <= machine.Asking; {
-		if a.seen.state == machine.Asking {
-			a.ask(ctx)
-		} else {
-			a.sleep(ctx)
-		}
+	a.held, a.machine.Accepts = a.lease.held, m.passable()
+	key := m.queueKey()
+	if how.wait == 0 || how.outer != "" || how.ticket != "" || m.kind.Ordered {
+		key.serial = a.lease.serial
 	}
+	a.join(c, key, machine.Rules{Retries: c.retries, Poll: m.kind.Poll, Shared: m.kind.Shared, Probes: m.kind.Bare}, how.wait)
+
+	for a.awaitTurn(ctx) {
+		a.tryOnce(ctx)
+	}
+
 	switch a.seen.state {
 	case machine.Holding:
 		return a.held, nil
@@ -67,38 +56,8 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	return nil, m.explain(a.seen.err)
 }
 
-// sleep waits until the queue has news, the wait is over or the caller leaves.
-func (a *attempt) sleep(ctx context.Context) {
-	var expired <-chan time.Time
-	if a.deadline == nil && a.machine.Deadline != machine.Never {
-		a.deadline = time.NewTimer(a.machine.Deadline - a.queue.client.now())
-	}
-	if a.deadline != nil {
-		expired = a.deadline.C
-	}
-	select {
-	case <-a.wake:
-		a.step(&event{Kind: machine.Woke})
-	case <-expired:
-		a.step(&event{Kind: machine.Expired})
-	case <-ctx.Done():
-		a.cancel(ctx)
-	}
-}
-
-func (a *attempt) cancel(ctx context.Context) {
-	a.step(&event{Kind: machine.Cancelled, Err: ctx.Err()})
-	if a.seen.err != nil {
-		a.seen.err = interrupted(ctx, a.seen.last)
-	}
-}
-
-// ask sends the acquire, and gives the queue its outcome.
-func (a *attempt) ask(ctx context.Context) {
-	if ctx.Err() != nil {
-		a.cancel(ctx)
-		return
-	}
+// tryOnce sends the acquire, and gives the queue its outcome.
+func (a *attempt) tryOnce(ctx context.Context) {
 	call := a.request()
 	a.queue.client.conn.Start(ctx, call)
 	if !call.Wait(ctx) {
@@ -107,7 +66,7 @@ func (a *attempt) ask(ctx context.Context) {
 		return
 	}
 	e := a.judge(call)
-	e.Residue = e.Kind != machine.Granted && a.mayHaveLeft(call)
+	e.Residue = e.Kind != machine.Granted && a.leavesResidue(call)
 	call.Free()
 	a.step(&e)
 }
@@ -162,9 +121,9 @@ func (a *attempt) judge(call *conn.Call) event {
 	return event{Kind: machine.Rejected, Err: err}
 }
 
-// mayHaveLeft reports whether an acquire that started no lease may have left
+// leavesResidue reports whether an acquire that started no lease may have left
 // something in Redis. Unknown is not no.
-func (a *attempt) mayHaveLeft(call *conn.Call) bool {
+func (a *attempt) leavesResidue(call *conn.Call) bool {
 	switch answer, _ := script.ParseAnswer(call, a.lease.mutex.fenced); answer.Verdict {
 	case script.Busy:
 		return a.wait > 0 && a.lease.mutex.kind.Registers
@@ -183,16 +142,16 @@ func (a *attempt) undo(ctx context.Context) {
 		cleanUps.Add(1)
 		a.pending.Then(func(call *conn.Call) {
 			defer cleanUps.done()
-			if a.seen.residue || a.mayHaveLeft(call) {
-				l.drop()
+			if a.seen.residue || a.leavesResidue(call) {
+				l.beginRelease()
 				l.sendRelease(mayRetry)
 			}
 		})
 	case a.seen.state == machine.Undoing && ctx.Err() != nil:
-		l.drop()
+		l.beginRelease()
 		l.sendRelease(mayRetry)
 	case a.seen.state == machine.Undoing:
-		l.drop()
+		l.beginRelease()
 		_, _ = l.release(l.briefly())
 	}
 }

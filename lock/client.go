@@ -77,7 +77,6 @@ type Client struct {
 	lifecycle
 	retrier retrier
 	sweeper sweeper
-	gates   gates
 	held    tracker // keys that it holds
 	awaited tracker // keys that it waits for or watches
 

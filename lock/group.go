@@ -101,33 +101,27 @@ type budget struct {
 func newBudget(wait time.Duration) budget { return budget{time.Now(), wait} }
 func (b budget) left() time.Duration      { return max(0, b.wait-time.Since(b.began)) }
 
-// inRounds tries to fill a set, and holds nothing between the tries. Like a
-// single lock, it waits through outages once Redis has answered.
-func (m *Mutex) inRounds(ctx context.Context, wait time.Duration, fill func(context.Context, *set, budget) error) (*Held, error) {
-	b, answered := newBudget(wait), false
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		s := newSet(m.group.need(), m.client.grace())
-		err := fill(ctx, s, b)
-		again := errors.Is(err, ErrBusy) || deferred(err) || answered && errors.Is(err, ErrUnavailable)
-		if err == nil {
-			if err = s.complete(); err == nil {
-				return &s.held, nil
-			}
-			if again = errors.Is(err, ErrLost); again { // not ErrLost, since the caller never held it
-				err = m.explain(fmt.Errorf("%w: a member ended while the others came: %s", ErrUnavailable, err.Error()))
-			}
-		}
-		s.held.abandon()
-		if !again || b.left() == 0 || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-			return nil, err
-		}
-		answered = true
-		select {
-		case <-time.After(min(b.left(), rand.N(pause))):
-		case <-ctx.Done():
-			return nil, interrupted(ctx, err)
+// errLapsed is no ErrLost, since the caller never held the lock.
+var errLapsed = fmt.Errorf("%w: a member ended while the others came", ErrUnavailable)
+
+// round tries once to fill a set. If that fails, it holds nothing.
+func (m *Mutex) round(ctx context.Context, b budget, fill func(context.Context, *set, budget) error) (*set, error) {
+	s := newSet(m.group.need(), m.client.grace())
+	err := fill(ctx, s, b)
+	if err == nil {
+		if err = s.complete(); errors.Is(err, ErrLost) {
+			err = m.explain(fmt.Errorf("%w: %s", errLapsed, err.Error()))
 		}
 	}
+	if err != nil {
+		s.held.abandon()
+	}
+	return s, err
+}
+
+// roundPause is random, so that rivals who split the members fall out of step.
+func roundPause(rounds int) time.Duration {
+	return rand.N(min(10*time.Millisecond<<min(rounds, 5), 250*time.Millisecond))
 }
 
 // atOnce makes n calls of f in parallel. It succeeds if need of them do, and

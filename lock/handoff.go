@@ -60,7 +60,7 @@ func (l *lease) detach(ctx context.Context) error {
 	})
 	l.watch.Finish(err)
 	if err != nil {
-		l.drop()
+		l.beginRelease()
 		_, _ = l.release(l.briefly())
 		return m.explainRelease(err)
 	}

@@ -24,8 +24,9 @@ type lease struct {
 	// mu guards what follows. It is never held across I/O or users' code.
 	mu      sync.Mutex
 	machine machine.Lease
-	held    *Held   // whom to tell of a loss
-	ending  *ending // how its release went; made at first need
+	held    *Held       // whom to tell of a loss
+	ending  *ending     // how its release went; made at first need
+	runOut  *time.Timer // stops counting a lost lease as a hold
 	tracked bool
 	lingers bool // its release leaves the rest of a MinHold
 }
@@ -37,7 +38,7 @@ func newLease(m *Mutex) *lease {
 	return l
 }
 
-// step takes one event. A lease that is no longer Active needs no more checks.
+// stepLocked takes one event. A lease that is no longer Active needs no more checks.
 func (l *lease) stepLocked(now time.Duration, e machine.LeaseEvent) machine.LeaseEffect {
 	effect := l.machine.Step(now, e)
 	if l.tracked && l.machine.State() != machine.Active {
@@ -84,12 +85,25 @@ func (l *lease) passTo(heir *Held) {
 func (l *lease) Terms() *watchdog.Terms { return &l.mutex.terms }
 
 // Lost is part of [watchdog.Holder]. This is the loss signal.
+//
+// A revoked or vetoed holder still has the name, and only its Unlock frees that
+// early. So Shutdown waits for it, until the lease would have run out.
 func (l *lease) Lost(cause error) {
+	var left time.Duration
+	if errors.Is(cause, ErrRevoked) || errors.Is(cause, watchdog.Vetoed) {
+		left = time.Until(l.expiry())
+	}
 	l.mu.Lock()
 	effect, held := l.stepLocked(0, machine.LeaseEvent{Kind: machine.Lapsed}), l.held
+	if effect == machine.Signal && left > 0 {
+		l.runOut = time.AfterFunc(left, l.mutex.client.holds.done)
+	}
 	l.mu.Unlock()
-	if effect == machine.Signal {
-		_ = held.end(l.mutex.lost(cause))
+	if effect != machine.Signal {
+		return
+	}
+	_ = held.end(l.mutex.lost(cause))
+	if left <= 0 {
 		l.mutex.client.holds.done()
 	}
 }

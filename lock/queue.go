@@ -10,8 +10,8 @@ import (
 )
 
 type (
-	event   = machine.Event[*attempt]
-	effects = machine.Effects[*attempt]
+	event   = machine.Event[*waiter]
+	effects = machine.Effects[*waiter]
 )
 
 // queueKey names a queue. An attempt that must speak for itself has one of its
@@ -20,6 +20,7 @@ type queueKey struct {
 	kind    *script.Kind
 	key     string
 	permits int
+	quorum  bool // its asks are rounds of votes
 	serial  uint64
 }
 
@@ -31,7 +32,7 @@ type queue struct {
 	client *Client
 	key    queueKey
 
-	machine machine.Queue[*attempt] // these three are guarded by the client's mutex
+	machine machine.Queue[*waiter] // these three are guarded by the client's mutex
 	needs   machine.Needs
 	version uint64 // of needs
 
@@ -46,61 +47,6 @@ type queue struct {
 type outcome struct {
 	effects
 	version uint64
-}
-
-// join puts a at the end of its queue, which it founds if need be.
-func (a *attempt) join() {
-	m, c := a.lease.mutex, a.lease.mutex.client
-	key := m.queueKey()
-	if a.wait == 0 || a.outer != "" || a.ticket != "" || m.kind.Ordered {
-		key.serial = a.lease.serial
-	}
-	a.began = c.now()
-	a.machine = machine.Attempt[*attempt]{Caller: a, Deadline: machine.Never, Accepts: m.passable()}
-	if a.wait <= maxLease {
-		a.machine.Deadline = a.began + a.wait
-	}
-
-	c.mu.Lock()
-	if c.accepting.Err() != nil {
-		c.mu.Unlock()
-		a.seen = progress{state: machine.Done, err: ErrClosed}
-		return
-	}
-	if a.queue = c.queues[key]; a.queue == nil {
-		a.queue = &queue{client: c, key: key, needs: machine.Needs{Alarm: machine.Never}}
-		a.queue.machine = machine.NewQueue[*attempt](machine.Rules{
-			Retries: c.retries, Poll: m.kind.Poll, Shared: m.kind.Shared, Probes: m.kind.Bare, Private: key.serial != 0,
-		})
-		c.queues[key] = a.queue
-	}
-	o := a.stepLocked(&event{Kind: machine.Joined})
-	c.mu.Unlock()
-	a.queue.run(&o)
-}
-
-// step gives the queue an event about a.
-func (a *attempt) step(e *event) {
-	a.queue.client.mu.Lock()
-	o := a.stepLocked(e)
-	a.queue.client.mu.Unlock()
-	a.queue.run(&o)
-}
-
-func (a *attempt) stepLocked(e *event) outcome {
-	q, now := a.queue, a.queue.client.now()
-	e.Attempt = &a.machine
-	o := q.stepLocked(now, e)
-	a.seen = progress{a.machine.State(), a.machine.Followed(), a.machine.Residue(), a.machine.Err(), q.machine.Last()}
-	switch a.seen.state {
-	case machine.Queued:
-		if a.wake == nil {
-			a.wake = make(chan struct{}, 1)
-		}
-	case machine.Holding, machine.Inherited:
-		q.client.waitTime.Observe(now - a.began)
-	}
-	return o
 }
 
 // step gives the queue an event about its name.
@@ -125,11 +71,11 @@ func (q *queue) offer(l *lease, length time.Duration) (passed bool) {
 	return o.Passed
 }
 
-// queueOf returns the queue that waits for m in this client, or nil.
-func (c *Client) queueOf(m *Mutex) *queue {
+// queueAt returns the queue with that key, or nil.
+func (c *Client) queueAt(key queueKey) *queue {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.queues[m.queueKey()]
+	return c.queues[key]
 }
 
 func (q *queue) stepLocked(now time.Duration, e *event) outcome {
@@ -146,8 +92,8 @@ func (q *queue) stepLocked(now time.Duration, e *event) outcome {
 }
 
 func (q *queue) run(o *outcome) {
-	for _, a := range o.Wake {
-		signal(a.wake)
+	for _, w := range o.Wake {
+		signal(w.wake)
 	}
 	if o.version != 0 {
 		q.meet(o.Needs, o.version)
@@ -180,7 +126,8 @@ func (q *queue) meet(needs machine.Needs, version uint64) {
 		q.timer.Stop()
 	}
 
-	if needs.Listen && q.unsubscribe == nil {
+	// A quorum polls: its own failed rounds are announced like any release.
+	if needs.Listen && q.unsubscribe == nil && !q.key.quorum {
 		channel := q.key.kind.Channel(q.key.key, script.ID{Client: c.id, Serial: q.key.serial})
 		q.unsubscribe = c.conn.Subscribe(channel, func() { q.step(&event{Kind: machine.Message}) })
 	} else if !needs.Listen && q.unsubscribe != nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/holdfast/holdfast/lock/internal/machine"
 )
 
 // Quorum returns a lock that asks all its members at once, and stands while
@@ -22,28 +24,59 @@ func Quorum(members ...*Mutex) *Mutex {
 	return newGroup(mostMembers, (*Mutex).takeQuorum, slices.Clone(members), err)
 }
 
-// takeQuorum lets one local waiter vote at a time, from its first round to its
-// Unlock. Several would split the votes among themselves.
+// takeQuorum queues like a single lock, with a round of votes for each ask. So one
+// local waiter votes at a time: several would split the votes among themselves.
 func (m *Mutex) takeQuorum(ctx context.Context, wait time.Duration) (*Held, error) {
-	if wait == 0 || m.group.members[0].kind.Shared {
-		return m.inRounds(ctx, wait, m.vote)
+	c, first := m.client, m.group.members[0]
+	c.attempts.Add(1)
+	defer c.attempts.done()
+	if o := ownerIn(ctx); o != nil { // its goroutines come one by one, so that the later re-enter
+		key := entryKey{client: c, key: m.key}
+		if _, trying := o.shareOrTry(ctx, key, &wait); trying {
+			defer o.endTry(key)
+		}
 	}
-	b := newBudget(wait)
-	g, err := m.client.gates.pass(ctx, m, b)
-	if err != nil {
-		return nil, err
+	shared := queueKey{kind: first.kind, key: m.key, quorum: true}
+	key, b := shared, newBudget(wait)
+	if wait == 0 || m.heldByCaller(ctx) {
+		key.serial = c.serial.Add(1)
 	}
-	held, err := m.inRounds(ctx, b.left(), func(ctx context.Context, s *set, b budget) error {
-		err := m.vote(ctx, s, b)
-		g.report(err)
-		return err
-	})
-	if err != nil {
-		g.leave(ctx, err)
-		return nil, err
+	var w waiter
+	w.join(c, key, machine.Rules{Poll: first.kind.Poll, Shared: first.kind.Shared}, wait) // the members do the retries
+
+	for rounds := 0; w.awaitTurn(ctx); rounds++ {
+		s, err := m.round(ctx, b, m.vote)
+		if err != nil && ctx.Err() != nil {
+			w.cancel(ctx)
+			break
+		}
+		w.step(roundEvent(err, rounds, first.kind.Shared))
+		if err == nil {
+			s.whenOver(func() {
+				if q := c.queueAt(shared); q != nil {
+					q.step(&event{Kind: machine.Released})
+				}
+			})
+			return &s.held, nil
+		}
 	}
-	held.hold.(*set).whenOver(func() { g.leave(context.Background(), nil) })
-	return held, nil
+	return nil, m.explain(w.seen.err)
+}
+
+func roundEvent(err error, rounds int, shared bool) *event {
+	switch {
+	case err == nil && shared:
+		return &event{Kind: machine.Granted, Room: maxTries}
+	case err == nil:
+		return &event{Kind: machine.Granted}
+	case errors.Is(err, ErrBusy):
+		return &event{Kind: machine.Refused, Stands: roundPause(rounds)}
+	case deferred(err) || errors.Is(err, errLapsed):
+		return &event{Kind: machine.Deferred, Err: err, Stands: roundPause(rounds)}
+	case errors.Is(err, ErrUnavailable):
+		return &event{Kind: machine.Failed, Err: err, Jitter: jitter()}
+	}
+	return &event{Kind: machine.Rejected, Err: err}
 }
 
 // heldByCaller reports whether a round would re-enter m, or be a deadlock.

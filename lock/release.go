@@ -17,14 +17,19 @@ import (
 // lease passes to a local waiter if it can, and is released if not.
 func (l *lease) unlock(_ *Held, why reason) error {
 	m, c := l.mutex, l.mutex.client
-	q := c.queueOf(m)
+	q := c.queueAt(m.queueKey())
+	c.cleanUps.Add(1) // before the hold is no longer counted, or Shutdown could come between
+	defer c.cleanUps.done()
 	if q != nil && q.offer(l, l.offerable()) {
+		if why == unwanted {
+			return nil
+		}
 		return l.confirmPassed()
 	}
 
 	cause := l.watch.Stop()
 	l.lingers = why == finished && m.minHold > 0
-	if l.drop() == machine.Active {
+	if l.beginRelease() {
 		c.holds.done()
 	}
 	patience := c.timeout - m.outage()
@@ -37,6 +42,9 @@ func (l *lease) unlock(_ *Held, why reason) error {
 	}
 	if cause != nil {
 		return m.lost(cause)
+	}
+	if errors.Is(err, watchdog.Deleted) && time.Now().After(l.expiry()) {
+		err = conn.ErrNoAnswer // it may just have run out, after its holder was done
 	}
 	l.watch.Finish(err)
 	return m.explainRelease(err)
@@ -79,7 +87,7 @@ func (m *Mutex) explainRelease(err error) error {
 	case errors.Is(err, watchdog.Deleted):
 		return m.lost(err)
 	case conn.Transient(err):
-		return m.explain(fmt.Errorf("release not confirmed, but renewal has stopped: %w", err))
+		return m.explain(fmt.Errorf("release not confirmed: %w", err))
 	}
 	return m.explain(err)
 }
@@ -90,16 +98,16 @@ func (l *lease) state() machine.LeaseState {
 	return l.machine.State()
 }
 
-// drop begins l's release, and returns the state that l was in. It counts the
-// release before the caller uncounts the hold, or Shutdown could come between.
-func (l *lease) drop() machine.LeaseState {
+// beginRelease comes before the first send. It reports whether l, if it was ever
+// granted, still counts among the client's holds.
+func (l *lease) beginRelease() (counted bool) {
 	c := l.mutex.client
 	c.cleanUps.Add(1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	before := l.machine.State()
+	counted = l.machine.State() == machine.Active || l.runOut != nil && l.runOut.Stop()
 	l.stepLocked(c.now(), machine.LeaseEvent{Kind: machine.Dropped})
-	return before
+	return counted
 }
 
 // briefly is how long to wait for a release whose outcome nobody needs, so that

@@ -3,8 +3,10 @@ package lock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -79,9 +81,8 @@ func (s *set) reportOver() {
 
 // review ends the hold if too few members are left.
 func (s *set) review() {
-	if err := s.err(); err != nil {
-		_ = s.held.end(err)
-		s.reportOver()
+	if err := s.err(); err != nil && s.held.end(err) == nil {
+		go s.reportOver() // which takes the client's mutex, as the loss signal must not
 	}
 }
 
@@ -144,7 +145,18 @@ func (s *set) unlock(_ *Held, why reason) error {
 	return cmp.Or(lost, s.each(func(member *Held) error { return member.unlock(why) }))
 }
 
+// each calls f on all members at once. The loss of some that s can spare is no
+// part of its error.
 func (s *set) each(f func(*Held) error) error {
 	members, _ := s.snapshot()
-	return atOnce(len(members), s.need, s.grace, func(i int) error { return f(members[i]) })
+	var losses atomic.Int64
+	return atOnce(len(members), s.need, s.grace, func(i int) error {
+		err := f(members[i])
+		if errors.Is(err, ErrLost) && int(losses.Add(1)) <= len(members)-s.need {
+			return errSpared
+		}
+		return err
+	})
 }
+
+var errSpared = errors.New("holdfast: a member of the Quorum was lost")

@@ -319,4 +319,5 @@ func (l *Lease) Finish(err error) {
 	}
 	d.endLocked(l, err)
 	d.emitLocked(Released, &d.stats.Released, l)
+	l.err = nil // a release that failed is no loss
 }

@@ -200,6 +200,7 @@ func TestForceUnlockTellsTheHolderAndAdmitsAWaiter(t *testing.T) {
 
 		h := s.A.Take(lock.Lease(lease), lock.Fenced())
 		w := s.B.Queue(s.Context())
+		harness.AwaitWaiter(s, s.Redis, name)
 		broken := heldBy(h, 1)
 		broken.Listeners = 1
 		wantStatus(s, broken, force)

@@ -12,7 +12,7 @@ const (
 	Holding                       // Redis granted it a lease
 	Inherited                     // a local holder passed it a live lease
 	Undoing                       // it failed, and must release what Redis may have of it
-	Done                          // it failed, and left nothing
+	Done                          // it failed, and no try that has ended left anything
 )
 
 // Attempt is one call of Lock. C is how the engine knows the caller.

@@ -2,9 +2,9 @@ package chaos
 
 import (
 	"flag"
-	"maps"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync"
@@ -17,12 +17,19 @@ import (
 )
 
 var (
-	seed = flag.Uint64("seed", rand.Uint64N(1e9), "fixes the random choices")
-	long = flag.Bool("long", false, "run TestChaos until it has injected 1,000 faults, 50 failovers among them")
+	seed   = flag.Uint64("seed", rand.Uint64N(1e9), "fixes the random choices")
+	length = flag.Duration("for", 20*time.Second, "how long TestChaos starts faults")
+	kinds  = flag.String("faults", "", "have TestChaos inject the faults whose names match this expression")
+	only   = flag.String("only", "", "run TestChaos on the deployments whose names match this expression")
+	long   = flag.Bool("long", false, "run TestChaos until it has injected 3,000 faults")
 )
 
-// lease is short, so that short faults outlast it. All other settings are the defaults.
-const lease = time.Second
+// Leases are short, so that short faults outlast them. One lock has a longer one,
+// which outlasts an election. All other settings are the defaults.
+const (
+	lease     = time.Second
+	longLease = 5 * time.Second
+)
 
 func TestMain(m *testing.M) {
 	if spec := os.Getenv(workerVariable); spec != "" {
@@ -41,141 +48,156 @@ func parallel(t *testing.T) {
 	t.Parallel()
 }
 
+var deployments = []struct {
+	name  string
+	start func(*testing.T) deployment
+}{
+	{"single", single},
+	{"paired", func(t *testing.T) deployment { return startPaired(t).deployment(t) }},
+	{"sentinel", func(t *testing.T) deployment { return startWatched(t).deployment(t) }},
+	{"cluster", func(t *testing.T) deployment { return startSharded(t).deployment(t) }},
+	{"quorum", independent},
+}
+
 func TestChaos(t *testing.T) {
 	parallel(t)
-	runs := map[string]*run{
-		"single":   startRun(t, withSpares(t, single(t, durable...)), habits{Lease: lease}),
-		"sentinel": startRun(t, withSpares(t, startWatched(t).deployment()), habits{Lease: lease}),
-		"cluster":  startRun(t, withSpares(t, startSharded(t).deployment()), habits{Lease: lease}),
-	}
-	injected := func() (all []injection) {
-		for _, r := range runs {
-			all = append(all, r.injections()...)
+	t.Logf("seed %d", *seed)
+	var runs []*run
+	var headings []string
+	for _, d := range deployments {
+		if regexp.MustCompile(*only).MatchString(d.name) {
+			runs, headings = append(runs, startRun(t, d.name, d.start(t), habits{Lease: lease})), append(headings, d.name)
 		}
-		return all
 	}
 	start := time.Now()
-	enough := func() bool {
+	enough := func(r *run, lanes []lane) bool {
 		switch {
+		case t.Failed():
+			return true
 		case *long:
-			return t.Failed() || len(injected()) >= 1000 && countFailovers(injected()) >= 50
-		case testing.Short():
-			return true // after one failover
-		default:
-			return time.Since(start) > 40*time.Second
+			faults := 0
+			for _, r := range runs {
+				faults += len(r.injections())
+			}
+			return faults >= 3000
+		case !testing.Short() && time.Since(start) < *length:
+			return false
 		}
+		return r.hasStruck(lanes)
 	}
 
 	// Not t.Parallel, since no storm may wait for another to end.
 	var storms sync.WaitGroup
-	for name, r := range runs {
+	tallies := make([]tally, len(runs))
+	for i, r := range runs {
 		storms.Go(func() {
-			t.Run(name, func(t *testing.T) {
-				if err := r.storm(workerFaults, enough); err != nil {
+			t.Run(r.name, func(t *testing.T) {
+				lanes := matching(*kinds, append([]lane{workerLane, workerLane}, r.lanes...))
+				if err := r.storm(lanes, func() bool { return enough(r, lanes) }); err != nil {
 					t.Error(err)
 				}
-				r.judge(t)
+				tallies[i] = r.judge(t)
+				if *long {
+					requireEveryFault(t, lanes, tallies[i])
+				}
 			})
 		})
 	}
 	storms.Wait()
-
-	var holds []Hold
-	grants, faults := map[string]int{}, map[string]int{}
-	for _, r := range runs {
-		holds = append(holds, r.holds()...)
-	}
-	for _, h := range holds {
-		if !h.Granted.IsZero() {
-			grants[h.Kind]++
-		}
-	}
-	for _, f := range injected() {
-		faults[f.name]++
-	}
-	for _, name := range slices.Sorted(maps.Keys(faults)) {
-		t.Logf("%5d  %s", faults[name], name)
-	}
-	t.Logf("grants by kind: %v", grants)
-	t.Logf("seed %d, %v: %s", *seed, time.Since(start).Round(time.Second), figures(injected(), holds))
+	t.Logf("seed %d, %v\n%s", *seed, time.Since(start).Round(time.Second), table(headings, tallies))
 }
 
-// No lock excludes once its data is gone. Tokens must still grow, and holders
+// hasStruck reports whether the run has had a fault of the lanes' gravest class.
+func (r *run) hasStruck(lanes []lane) bool {
+	gravest := slices.MaxFunc(lanes, func(a, b lane) int { return int(a.class - b.class) }).class
+	return slices.ContainsFunc(r.injections(), func(f injection) bool { return f.class == gravest })
+}
+
+func requireEveryFault(t *testing.T, lanes []lane, struck tally) {
+	t.Helper()
+	for _, l := range lanes {
+		for _, f := range l.faults {
+			if struck[f.name] == 0 {
+				t.Errorf("never struck: %s", f.name)
+			}
+		}
+	}
+}
+
+// No lock excludes once it is deleted, or evicted with its record. Tokens must still grow, and holders
 // must hear of it long before their next renewal.
 func TestWipes(t *testing.T) {
 	parallel(t)
-	d := single(t, "maxmemory-policy volatile-lru")
-	server := d.servers[0]
-	r := startRun(t, d, habits{Lease: 30 * time.Second, Quarantine: -1, Cling: true})
-	wipes := []func() error{
-		func() error { return r.onPrimaries("FLUSHALL") },
-		server.Restart,
-		func() error {
-			server.Must(t, "CONFIG", "SET", "maxmemory", "1")
-			redistest.Eventually(t, "eviction", func() bool {
-				return server.Must(t, append([]string{"EXISTS"}, names...)...).Int == 0
-			})
-			return r.onPrimaries("CONFIG", "SET", "maxmemory", "0")
-		},
+	d := single(t)
+	server := d.nodes[0]
+	server.Must(t, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	r := startRun(t, "wipes", d, habits{Lease: 30 * time.Second, Cling: true})
+	wipes := []func(){
+		func() { server.Must(t, "FLUSHALL") },
+		func() { server.Evict(t) },
 	}
 	rounds := 5
 	if testing.Short() {
 		rounds = 1
 	}
 	holdersBefore := func(moment time.Time) []Hold {
-		return slices.DeleteFunc(r.holds(), func(h Hold) bool { return h.State != Holding || h.Granted.After(moment) })
+		return slices.DeleteFunc(r.history().Holds, func(h Hold) bool { return h.State != Holding || h.Granted.After(moment) })
 	}
 	random := rand.New(rand.NewPCG(*seed, 0))
 	for _, wipe := range slices.Repeat(wipes, rounds) {
 		redistest.Eventually(t, "holders", func() bool { return len(holdersBefore(time.Now())) >= 5 })
 		time.Sleep(between(random, 0, 30*tick))
 		start := time.Now()
-		if err := wipe(); err != nil {
-			t.Fatal(err)
-		}
-		r.wipes = append(r.wipes, Wipe{start, time.Now()})
-		r.injected = append(r.injected, injection{name: "wipe", start: start, end: time.Now()})
+		wipe()
+		r.wipes = append(r.wipes, Span{start, time.Now()})
 		// Long enough for the checker to see a holder that is told late.
 		redistest.Poll(2*Promptly, func() bool { return len(holdersBefore(start)) == 0 })
 	}
-	r.judge(t)
+	t.Logf("seed %d: %v", *seed, r.judge(t))
 }
 
-// expectTwoHolders storms until the checker finds two holders, as it must.
-func expectTwoHolders(t *testing.T, r *run, workerFaults ...fault) {
+// The checker must find two holders when what prevents that is taken away.
+func TestCheckerCatches(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow")
+	}
+	parallel(t)
+	t.Run("a late signal", func(t *testing.T) {
+		expectTwoHolders(t, single(t), habits{Lease: lease, Late: lease}, partition)
+	})
+	t.Run("unconfirmed grants", func(t *testing.T) {
+		p := startPaired(t)
+		expectTwoHolders(t, p.deployment(t), habits{Lease: lease, Replicas: lock.NoReplicas, Quarantine: -1}, p.switchover())
+	})
+	t.Run("a restart with no quarantine", func(t *testing.T) {
+		expectTwoHolders(t, single(t), habits{Lease: lease, Quarantine: -1}, restartEmpty)
+	})
+	t.Run("eviction of the record too", func(t *testing.T) {
+		d := single(t)
+		d.nodes[0].Must(t, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+		expectTwoHolders(t, d, habits{Lease: lease}, evict, partition)
+	})
+}
+
+// expectTwoHolders repeats each fault until the checker finds two holders.
+func expectTwoHolders(t *testing.T, d deployment, habits habits, faults ...fault) {
 	t.Helper()
+	r := startRun(t, t.Name(), d, habits)
+	var lanes []lane
+	for _, f := range faults {
+		lanes = append(lanes, lane{onServers, []fault{f}, lease / 2, grantsBetween})
+	}
 	var found []Violation
 	start := time.Now()
-	err := r.storm(workerFaults, func() bool {
-		found = slices.DeleteFunc(Check(History{Holds: r.holds()}), func(v Violation) bool { return v.Rule != Exclusion })
-		return len(found) > 0 || time.Since(start) > time.Minute
+	err := r.storm(lanes, func() bool {
+		found = slices.DeleteFunc(Check(r.history()), func(v Violation) bool { return v.Rule != Exclusion || v.Exempt })
+		return len(found) > 0 || time.Since(start) > 2*time.Minute
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	if len(found) == 0 {
-		t.Fatalf("no violation in %s", figures(r.injections(), r.holds()))
+		t.Fatalf("seed %d: no violation in %d faults", *seed, len(r.injections()))
 	}
-	t.Logf("%d violations in %s; the first: %s", len(found), figures(r.injections(), r.holds()), found[0].Detail)
-}
-
-func TestCheckerCatchesUnconfirmedGrants(t *testing.T) {
-	if testing.Short() {
-		t.Skip("slow")
-	}
-	parallel(t)
-	w := startWatched(t)
-	d := w.deployment()
-	d.failovers, d.mishaps = []fault{w.strand()}, nil
-	expectTwoHolders(t, startRun(t, d, habits{Lease: lease, Replicas: lock.NoReplicas, Quarantine: -1}))
-}
-
-func TestCheckerCatchesALateSignal(t *testing.T) {
-	if testing.Short() {
-		t.Skip("slow")
-	}
-	parallel(t)
-	d := single(t)
-	d.mishaps = nil
-	expectTwoHolders(t, startRun(t, d, habits{Lease: lease, Late: lease}), partition)
+	t.Logf("%d violations in %d faults; the first: %s", len(found), len(r.injections()), found[0].Detail)
 }

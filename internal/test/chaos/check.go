@@ -29,26 +29,27 @@ type Violation struct {
 	Rule   Rule
 	At     time.Time // zero if the breach has no moment
 	Detail string
+	Exempt bool // no client could have prevented it; see [History.unwitnessed]
 }
 
 // Check returns every violation in a finished history. No lock can exclude once
-// its data is gone, so a history with wipes answers to Told and not to Exclusion.
+// someone deletes it, so a history with wipes answers to Told and not to Exclusion.
 func Check(history History) (found []Violation) {
 	names := byName(history.Holds)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		intact := len(history.Wipes) == 0
 		if intact {
-			found = append(found, overlaps(names[name])...)
+			found = append(found, history.overlaps(names[name])...)
 		}
 		found = append(found, staleTokens(names[name], intact)...)
 	}
 	for _, h := range history.Holds {
 		if h.State == Waiting {
-			found = append(found, Violation{Served, h.Asked, h.String()})
+			found = append(found, Violation{Rule: Served, At: h.Asked, Detail: h.String()})
 		}
 		for _, wipe := range history.Wipes {
 			if h.Granted.Before(wipe.Start) && h.Until.Sub(wipe.End) > Promptly {
-				found = append(found, Violation{Told, wipe.End, h.String()})
+				found = append(found, Violation{Rule: Told, At: wipe.End, Detail: h.String()})
 			}
 		}
 	}
@@ -82,16 +83,35 @@ func byName(holds []Hold) map[string][]share {
 }
 
 // overlaps finds each grant that made more holds live than one of them allows.
-func overlaps(shares []share) (found []Violation) {
+func (history History) overlaps(shares []share) (found []Violation) {
 	var live []share
 	for _, s := range shares {
 		live = slices.DeleteFunc(live, func(old share) bool { return old.Until.Before(s.Granted) })
 		live = append(live, s)
 		if slices.ContainsFunc(live, func(l share) bool { return len(live) > l.limit }) {
-			found = append(found, Violation{Exclusion, s.Granted, fmt.Sprint(live)})
+			found = append(found, Violation{Exclusion, s.Granted, fmt.Sprint(live), history.unwitnessed(live)})
 		}
 	}
 	return found
+}
+
+// unwitnessed reports whether the last of these holds owes its grant to a restart
+// that nobody could tell it of. The first is from before the restart; the last
+// one's worker dialled after it; and every other worker, the holder included,
+// was under a fault between the server's return and the end of that Dial.
+func (history History) unwitnessed(live []share) bool {
+	first, last := live[0], live[len(live)-1]
+	return slices.ContainsFunc(history.Restarts, func(restart Span) bool {
+		if first.Asked.After(restart.End) || last.Joined.Before(restart.End) {
+			return false
+		}
+		for host, absences := range history.Absences {
+			if host != last.Host && !slices.ContainsFunc(absences, Span{restart.End, last.Joined}.meets) {
+				return false
+			}
+		}
+		return true
+	})
 }
 
 // staleTokens finds each token that is no greater than one surely made before it.
@@ -111,7 +131,7 @@ func staleTokens(shares []share, intact bool) (found []Violation) {
 			earlier = max(earlier, throughExclusive)
 		}
 		if rival := greatest[earlier]; s.Token <= rival.Token {
-			found = append(found, Violation{TokensGrow, s.Granted, fmt.Sprintf("%v after %v", s, rival)})
+			found = append(found, Violation{Rule: TokensGrow, At: s.Granted, Detail: fmt.Sprintf("%v after %v", s, rival)})
 		}
 		if greatest[i+1] = greatest[i]; s.Token > greatest[i].Token {
 			greatest[i+1] = s

@@ -27,7 +27,7 @@ func (h Hold) on(names ...string) Hold {
 
 func TestCheck(t *testing.T) {
 	holds := func(list ...Hold) History { return History{Holds: list} }
-	wiped := func(list ...Hold) History { return History{Holds: list, Wipes: []Wipe{{second(10), second(11)}}} }
+	wiped := func(list ...Hold) History { return History{Holds: list, Wipes: []Span{{second(10), second(11)}}} }
 	neverLive := held(Exclusive, 2, 2).token(1)
 	neverLive.Until = time.Time{}
 
@@ -73,6 +73,35 @@ func TestCheck(t *testing.T) {
 			}
 			if diff := cmp.Diff(test.want, got); diff != "" {
 				t.Errorf("broken rules (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestOnlyAnUnwitnessedRestartIsExempt(t *testing.T) {
+	away := []Span{{second(9), second(14)}}
+	for name, test := range map[string]struct {
+		change func(*History)
+		exempt bool
+	}{
+		"nobody could tell the newcomer": {func(*History) {}, true},
+		"no restart":                     {func(h *History) { h.Restarts = nil }, false},
+		"the rival was there before":     {func(h *History) { h.Holds[1].Joined = second(5) }, false},
+		"the holder was in reach":        {func(h *History) { h.Absences["holder"] = nil }, false},
+		"a third worker was in reach":    {func(h *History) { h.Absences["third"] = []Span{{second(1), second(9)}} }, false},
+		"both came after the restart":    {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rival := held(Exclusive, 13, 15).asked(12)
+			rival.Host, rival.Joined = "rival", second(12)
+			history := History{
+				Holds:    []Hold{held(Exclusive, 1, 14), rival},
+				Restarts: []Span{{second(10), second(11)}},
+				Absences: map[string][]Span{"holder": away, "third": away, "rival": nil},
+			}
+			test.change(&history)
+			if found := Check(history); len(found) != 1 || found[0].Exempt != test.exempt {
+				t.Errorf("found %+v, want one overlap with Exempt %v", found, test.exempt)
 			}
 		})
 	}

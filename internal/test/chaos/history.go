@@ -5,9 +5,9 @@
 // as a [History], and [Check] judges it. All of them run on one machine, so
 // their clocks agree.
 //
-//	go test ./internal/test/chaos                            # about a minute
+//	go test ./internal/test/chaos                            # about 40 s
 //	go test ./internal/test/chaos -run TestChaos -v -seed 7  # the same choices again
-//	go test ./internal/test/chaos -run TestChaos -v -long -timeout 30m
+//	go test ./internal/test/chaos -run TestChaos -v -long -timeout 30m  # 3,000 faults
 //
 // A seed fixes the order of faults and of each worker's choices, but not how
 // they interleave.
@@ -22,19 +22,23 @@ import (
 // History is everything that a run observed.
 type History struct {
 	Holds     []Hold
-	Wipes     []Wipe   // when the server lost its data
-	Leftovers []string // keys, other than token counters, that outlasted the run
+	Wipes     []Span            // in each, every lock was deleted
+	Restarts  []Span            // in each, a server was down
+	Absences  map[string][]Span // by host: when a fault was on its worker or its connections
+	Leftovers []string          // keys that outlasted the run, and should not have
 }
 
 // Hold is one request for a lock, and what became of it.
 type Hold struct {
 	ID     string
+	Host   string
 	Kind   string
 	Claims []Claim
 	Token  int64 // 0 if the kind has none; else it belongs to the only claim
 	State  State
 	Err    string // why it was lost, or why the last attempt failed
 
+	Joined  time.Time // after its worker's Dial
 	Asked   time.Time // before the last attempt
 	Granted time.Time // after it succeeded
 	Until   time.Time // the last moment at which the holder took itself for one; zero if it never did
@@ -64,14 +68,20 @@ const (
 	Killed   State = "killed" // with its worker, while waiting or holding
 )
 
-// Wipe is a fault that destroyed every lock, at some moment of this span.
-type Wipe struct {
+// Span is a stretch of time.
+type Span struct {
 	Start, End time.Time
+}
+
+func (s Span) meets(other Span) bool { return !s.Start.After(other.End) && !other.Start.After(s.End) }
+
+func (s Span) String() string {
+	return s.Start.Format(clockFormat) + " to " + s.End.Format(clockFormat)
 }
 
 const clockFormat = "15:04:05.000000"
 
 func (h Hold) String() string {
-	return fmt.Sprintf("%s %s (token %d, %s to %s, %s %s)",
-		h.Kind, h.ID, h.Token, h.Granted.Format(clockFormat), h.Until.Format(clockFormat), h.State, h.Err)
+	return fmt.Sprintf("%s %s (joined %s, token %d, %v, %s %s)",
+		h.Kind, h.ID, h.Joined.Format(clockFormat), h.Token, Span{h.Granted, h.Until}, h.State, h.Err)
 }

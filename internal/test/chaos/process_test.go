@@ -11,33 +11,41 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
+// grantCounts is how many grants the workers of a run have reported.
+type grantCounts struct{ all, long atomic.Int64 }
+
 // host is a machine that runs a worker: one process after another, all behind
 // the same proxies. Its routes and holds are safe for concurrent use.
 type host struct {
 	job    job
-	routes map[*redistest.Server]*proxy.Proxy
+	routes map[string]*proxy.Proxy // by the address that a worker dials
+	grants *grantCounts
 
-	births int
-	cmd    *exec.Cmd
-	stdin  io.Closer
-	stderr bytes.Buffer
-	ended  chan struct{} // closed once the process is gone and its reports are read
+	process sync.Mutex // held by the fault that pauses or replaces it
+	births  int
+	cmd     *exec.Cmd
+	stdin   io.WriteCloser
+	stderr  bytes.Buffer
+	ended   chan struct{} // closed once the process is gone and its reports are read
 
-	mu    sync.Mutex
-	holds map[string]Hold
+	mu       sync.Mutex
+	holds    map[string]Hold
+	absences []Span
+	longHold Hold // the latest report of the long lease
 }
 
 // spawn starts the next worker process.
 func (h *host) spawn() error {
 	h.births++
 	job := h.job
-	job.Name, job.Seed = fmt.Sprintf("%s.%d", job.Name, h.births), job.Seed+uint64(h.births)
+	job.Name, job.Seed = fmt.Sprintf("%s.%d", job.Host, h.births), job.Seed+uint64(h.births)
 	spec, err := json.Marshal(job)
 	if err != nil {
 		return err
@@ -52,9 +60,13 @@ func (h *host) spawn() error {
 	// which the holder can tell, and never the watchdog alone.
 	h.cmd.Env = append(os.Environ(), workerVariable+"="+string(spec), "GOMAXPROCS=1")
 	h.cmd.Stdout, h.cmd.Stderr = stdout, &h.stderr
-	if h.stdin, err = h.cmd.StdinPipe(); err != nil {
+	stdin, err := h.cmd.StdinPipe()
+	if err != nil {
 		return err
 	}
+	h.mu.Lock()
+	h.stdin, h.longHold = stdin, Hold{}
+	h.mu.Unlock()
 	exited, err := redistest.Spawn(h.cmd)
 	ended := make(chan struct{})
 	h.ended = ended
@@ -78,15 +90,43 @@ func (h *host) record(reports io.ReadCloser) {
 			return
 		}
 		h.mu.Lock()
-		h.holds[hold.ID] = hold
+		if h.holds[hold.ID].Granted.IsZero() && !hold.Granted.IsZero() {
+			h.grants.all.Add(1)
+			if hold.Kind == longKind {
+				h.grants.long.Add(1)
+			}
+		}
+		if h.holds[hold.ID] = hold; hold.Kind == longKind {
+			h.longHold = hold
+		}
 		h.mu.Unlock()
 	}
 }
 
-func (h *host) history() []Hold {
+func (h *host) history() ([]Hold, []Span) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Collect(maps.Values(h.holds))
+	return slices.Collect(maps.Values(h.holds)), slices.Clone(h.absences)
+}
+
+func (h *host) holdsLongLease() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.longHold.State == Holding
+}
+
+// keepBusy has the worker keep what it holds until that is lost, or no longer.
+func (h *host) keepBusy(busy bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_, _ = fmt.Fprintln(h.stdin, busy) // it may just have been killed
+}
+
+// noteAbsence is told that a fault on the worker, begun at that time, is over.
+func (h *host) noteAbsence(start time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.absences = append(h.absences, Span{start, time.Now()})
 }
 
 // stop kills the worker if it runs. Whatever it wrote to standard error, such
@@ -98,7 +138,7 @@ func (h *host) stop() error {
 	}
 	if h.stderr.Len() > 0 {
 		defer h.stderr.Reset()
-		return fmt.Errorf("worker %s failed:\n%s", h.job.Name, &h.stderr)
+		return fmt.Errorf("worker %s failed:\n%s", h.job.Host, &h.stderr)
 	}
 	return nil
 }
@@ -124,20 +164,27 @@ func (h *host) finish() error {
 	select {
 	case <-h.ended:
 		return h.stop()
-	case <-time.After(2 * redistest.Patience):
-		return errors.Join(fmt.Errorf("worker %s did not finish", h.job.Name), h.stop())
+	case <-time.After(6 * redistest.Patience):
+		return errors.Join(fmt.Errorf("worker %s did not finish", h.job.Host), h.stop())
 	}
 }
 
-// impair adds a rule to the host's route to each server, and returns the cure.
-func (h *host) impair(servers redistest.Servers, match proxy.Match, action proxy.Action) (heal func()) {
+// impair adds a rule to the host's route to each address. The cure reports
+// whether any packet met it.
+func (h *host) impair(addrs []string, match proxy.Match, action proxy.Action) (heal func() bool) {
+	start := time.Now()
 	var rules []*proxy.Rule
-	for _, s := range servers {
-		rules = append(rules, h.routes[s].On(match, action))
+	for _, addr := range addrs {
+		rules = append(rules, h.routes[addr].On(match, action))
 	}
-	return func() {
+	return func() bool {
 		for _, rule := range rules {
 			rule.Remove()
 		}
+		struck := slices.ContainsFunc(rules, (*proxy.Rule).Fired)
+		if struck {
+			h.noteAbsence(start)
+		}
+		return struck
 	}
 }

@@ -1,16 +1,17 @@
 package chaos
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log"
 	"log/slog"
 	"math/rand/v2"
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/lock"
@@ -21,12 +22,15 @@ const workerVariable = "HOLDFAST_CHAOS_WORKER"
 
 const (
 	tick    = 10 * time.Millisecond // between a holder's looks at its context
-	stalled = 3 * tick              // a longer gap means that the process stood still
+	frozen  = 3 * tick              // a longer gap means that the process stood still
 	permits = 2
 )
 
 // names lists every name that workers lock.
-var names = []string{"mutex", "fair", "rw", "semaphore", "left", "right", "quorum"}
+var names = []string{"mutex", "fair", "rw", "semaphore", "left", "right", "long"}
+
+// longKind is the kind of the one lock that has the long lease.
+const longKind = "long"
 
 // habits are the settings that a scenario chooses for its workers.
 type habits struct {
@@ -40,10 +44,10 @@ type habits struct {
 // job is all that a worker process is told.
 type job struct {
 	habits
-	Name   string
+	Host   string
+	Name   string // of the process
 	Seed   uint64
-	URL    string
-	Spares []string          // URLs of the quorum's other members; no quorum without them
+	URLs   []string          // several make each lock a Quorum
 	Routes map[string]string // the proxy to dial for each server
 }
 
@@ -58,6 +62,8 @@ type target struct {
 type worker struct {
 	job
 	finish context.Context // ends when standard input does
+	busy   atomic.Bool     // set from standard input: holders have more work
+	joined time.Time
 
 	mu     sync.Mutex
 	out    *json.Encoder
@@ -67,33 +73,40 @@ type worker struct {
 // work is a worker process's main function. It has a goroutine for each target.
 func work(spec string) {
 	finish, cancel := context.WithCancel(context.Background())
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		cancel()
-	}()
 	w := &worker{finish: finish, out: json.NewEncoder(os.Stdout)}
+	go func() {
+		defer cancel()
+		for in := bufio.NewScanner(os.Stdin); in.Scan(); {
+			w.busy.Store(in.Text() == "true")
+		}
+	}()
 	if err := json.Unmarshal([]byte(spec), &w.job); err != nil {
 		log.Fatal(err)
 	}
 	var clients []*lock.Client
-	for i, url := range append([]string{w.URL}, w.Spares...) {
-		c := w.dial(url, i > 0)
+	for _, url := range w.URLs {
+		c := w.dial(url)
 		defer c.Close()
 		clients = append(clients, c)
 	}
+	w.joined = time.Now()
+	list := targets(clients[0], max(w.Lease, longLease))
+	if len(clients) > 1 {
+		list = quorums(clients)
+	}
 	var contenders sync.WaitGroup
-	for i, t := range targets(clients) {
+	for i, t := range list {
 		contenders.Go(func() { w.contend(t, rand.New(rand.NewPCG(w.Seed, uint64(i)))) })
 	}
 	contenders.Wait()
 }
 
-// targets returns every kind of lock. All but the quorum are on the first client.
-func targets(clients []*lock.Client) []target {
-	c, fenced := clients[0], lock.Fenced()
+// targets returns every kind of lock that one deployment can have.
+func targets(c *lock.Client, long time.Duration) []target {
+	fenced := lock.Fenced()
 	left, right, rw := c.Mutex("left"), c.Mutex("right"), c.RWMutex("rw", fenced)
 	both := []Claim{{"left", Exclusive}, {"right", Exclusive}}
-	list := []target{
+	return []target{
 		// Twice, so that the mutex is also handed over within one client.
 		{"mutex", c.Mutex("mutex", fenced), []Claim{{"mutex", Exclusive}}},
 		{"mutex", c.Mutex("mutex", fenced), []Claim{{"mutex", Exclusive}}},
@@ -104,23 +117,35 @@ func targets(clients []*lock.Client) []target {
 		{"semaphore", c.Semaphore("semaphore", permits, fenced), []Claim{{"semaphore", permits}}},
 		{"all", lock.All(left, right), both},
 		{"all", lock.All(right, left), both},
+		{longKind, c.Mutex("long", fenced, lock.Lease(long)), []Claim{{"long", Exclusive}}},
 	}
-	if len(clients) > 1 {
+}
+
+// quorums returns locks that have a member on each client.
+func quorums(clients []*lock.Client) []target {
+	quorum := func(kind string, claim Claim, member func(*lock.Client) *lock.Mutex) target {
 		var members []*lock.Mutex
-		for _, member := range clients {
-			members = append(members, member.Mutex("quorum"))
+		for _, c := range clients {
+			members = append(members, member(c))
 		}
-		list = append(list, target{"quorum", lock.Quorum(members...), []Claim{{"quorum", Exclusive}}})
+		return target{kind, lock.Quorum(members...), []Claim{claim}}
 	}
-	return list
+	mutex := quorum("mutex", Claim{"mutex", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.Mutex("mutex") })
+	return []target{
+		mutex, mutex,
+		quorum("plain", Claim{"left", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.Mutex("left") }),
+		quorum("read", Claim{"rw", Shared}, func(c *lock.Client) *lock.Mutex { return c.RWMutex("rw").Reader() }),
+		quorum("write", Claim{"rw", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.RWMutex("rw").Writer() }),
+		quorum(longKind, Claim{"long", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.Mutex("long", lock.Lease(longLease)) }),
+	}
 }
 
 // dial keeps trying, since a worker may be born in the middle of a fault.
-func (w *worker) dial(url string, lazy bool) *lock.Client {
+func (w *worker) dial(url string) *lock.Client {
 	config := lock.Config{
 		Replicas:   w.Replicas,
 		Quarantine: w.Quarantine,
-		Lazy:       lazy,
+		Lazy:       len(w.URLs) > 1,
 		Logger:     slog.New(slog.DiscardHandler),
 		Defaults:   []lock.Option{lock.Lease(w.Lease)},
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -144,9 +169,9 @@ func (w *worker) dial(url string, lazy bool) *lock.Client {
 func (w *worker) contend(t target, random *rand.Rand) {
 	for last := false; !last; {
 		last = w.finish.Err() != nil
-		h := &Hold{ID: w.nextID(), Kind: t.kind, Claims: t.claims, State: Waiting}
+		h := &Hold{ID: w.nextID(), Host: w.Host, Joined: w.joined, Kind: t.kind, Claims: t.claims, State: Waiting}
 		held := w.acquire(t.mutex, h, random)
-		w.hold(held, h, w.holdTime(random))
+		w.hold(held, h, w.holdTime(t, random))
 		if h.State = Released; h.Err != "" {
 			h.State = Lost
 		}
@@ -158,11 +183,11 @@ func (w *worker) contend(t target, random *rand.Rand) {
 
 // holdTime is mostly short, for many grants, and otherwise long enough to span
 // renewals and to outlast the lease under a fault.
-func (w *worker) holdTime(random *rand.Rand) time.Duration {
+func (w *worker) holdTime(t target, random *rand.Rand) time.Duration {
 	switch {
 	case w.Cling:
 		return time.Hour
-	case random.IntN(12) == 0:
+	case t.kind == longKind, random.IntN(12) == 0:
 		return between(random, 0, 3*w.Lease)
 	default:
 		return between(random, 0, 5*tick)
@@ -197,7 +222,7 @@ func (w *worker) hold(held *lock.Held, h *Hold, length time.Duration) {
 	var noticed, reported time.Time
 	for now := h.Granted; ; now = time.Now() {
 		err := context.Cause(held.Context())
-		if now.Sub(h.Until) > stalled {
+		if now.Sub(h.Until) > frozen {
 			// A process that wakes may run this before its timers, so it asks
 			// the clock, as any holder should before it acts.
 			err = held.Err()
@@ -209,7 +234,7 @@ func (w *worker) hold(held *lock.Held, h *Hold, length time.Duration) {
 			return
 		}
 		h.Until = now
-		if now.Sub(h.Granted) >= length || w.finish.Err() != nil {
+		if now.Sub(h.Granted) >= length && !w.busy.Load() || w.finish.Err() != nil {
 			return
 		}
 		if now.Sub(reported) >= 5*tick {

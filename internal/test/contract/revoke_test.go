@@ -34,14 +34,16 @@ func revoke(ctx context.Context, m *lock.Mutex) error {
 
 func isRevoked(leaf lock.Status) bool { return len(leaf.Holders) == 1 && leaf.Holders[0].Revoked }
 
-// The lease is short, since without tracking a holder is told by its renewal.
+// renewOften is for sites without tracking, where a holder is told by its renewal.
+var renewOften = lock.Renewal(func(watchdog.Progress) (time.Duration, bool) { return 200 * time.Millisecond, false })
+
 func isRevokedSafely(s *harness.Scene, k kind) {
 	m := k.own(s.Party(), s.Key)
 	status, err := m.Revoke(s.Context())
 	s.Must(err)
 	harness.Equal(s, "revoked a free lock", false, status.Locked())
 
-	h := s.Take(k.own(s.Party(), s.Key, lock.Lease(2*lease), lock.Note("n")))
+	h := s.Take(k.own(s.Party(), s.Key, renewOften, lock.Note("n")))
 	awaitCount(s, m, 1)
 	waiter := s.Wait(k.rival(s.Party(), s.Key))
 	var returned time.Time
@@ -54,9 +56,6 @@ func isRevokedSafely(s *harness.Scene, k kind) {
 	time.Sleep(50 * time.Millisecond) // the holder is slow to stop
 
 	stopped := time.Now()
-	if h.Expiry().Before(stopped) {
-		stopped = h.Expiry()
-	}
 	harness.WantErr(s, h.Unlock(), lock.ErrLost, lock.ErrRevoked)
 	s.Must(result())
 	harness.Equal(s, "Revoke returned before the holder stopped", false, returned.Before(stopped))
@@ -77,7 +76,7 @@ func dropsMinHold(s *harness.Scene, k kind) {
 	s.WantNothingLeft()
 
 	// A revoked holder's Unlock leaves none either.
-	h = s.Take(k.own(s.Party(), s.Key, lock.MinHold(time.Hour), lock.Lease(lease)))
+	h = s.Take(k.own(s.Party(), s.Key, lock.MinHold(time.Hour)))
 	awaitCount(s, m, 1)
 	result := inBackground(s, func() error { return revoke(s.Context(), m) })
 	watch(s, m).await(isRevoked)
@@ -88,7 +87,7 @@ func dropsMinHold(s *harness.Scene, k kind) {
 
 func revokesOnlyHolder(s *harness.Scene, k kind) {
 	p := s.Party()
-	h := s.Take(k.own(s.Party(), s.Key, lock.Lease(2*lease)))
+	h := s.Take(k.own(s.Party(), s.Key))
 	awaitCount(s, k.own(p, s.Key), 1)
 	for _, id := range []string{"", h.ID() + "0", awkward} {
 		m := k.own(p, s.Key, lock.OnlyHolder(id))

@@ -70,7 +70,7 @@ func anchors(t *testing.T, page string) (slugs []string) {
 
 // A Go block is either a whole file, or declarations that leave out their
 // imports of the standard library and of holdfast. One that is marked "external"
-// imports other modules, and is left to internal/peers/recipes.
+// needs other modules or blocks, and is left to internal/peers/recipes.
 func TestGoBlocksCompile(t *testing.T) {
 	if testing.Short() {
 		t.Skip("compiles whatever the manual imports")

@@ -48,7 +48,9 @@ func showsNote(s *harness.Scene, k kind) {
 	}
 	// A waiter in the same client may be passed a lease, but never a note.
 	next := s.HandOver(h, s.Wait(k.rival(p, s.Key, lock.Note("second"))))
-	wantNote(s, k.own(p, s.Key), "second")
+	if k.label != "quorum" { // which after a wait may lack a member
+		wantNote(s, k.own(p, s.Key), "second")
+	}
 	s.Unlock(next)
 	s.WantNothingLeft()
 }

@@ -117,7 +117,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 		epoch:    time.Now(),
 		queues:   map[queueKey]*queue{},
 	}
-	c.lifecycle.start()
+	c.startLifecycle()
 	var err error
 	c.conn, err = conn.Config{
 		Timeout:             config.Timeout,

@@ -23,7 +23,7 @@ type lifecycle struct {
 	cleanUps gauge // releases and sweeps, with or without a caller
 }
 
-func (l *lifecycle) start() {
+func (l *lifecycle) startLifecycle() {
 	l.accepting, l.stopAccepting = context.WithCancelCause(context.Background())
 	l.open, l.close = context.WithCancelCause(context.Background())
 	l.closed = make(chan struct{})

@@ -305,10 +305,12 @@ func (s *step[C]) answerOverdue() {
 
 // failWhere leaves alone those that are asking: each has its own answer coming.
 func (s *step[C]) failWhere(chosen func(*Attempt[C]) bool, err error) {
-	for a, after := s.line.head, s.line.head; a != nil; a = after {
-		if after = a.after; a.state == Queued && chosen(a) {
+	for a := s.line.head; a != nil; {
+		after := a.after // failing takes a out of the line
+		if a.state == Queued && chosen(a) {
 			s.fail(a, err)
 		}
+		a = after
 	}
 }
 

@@ -78,8 +78,11 @@ func (p *pool) drain() {
 		// Small batches let the server run one while the callers prepare another.
 		n := min(len(p.queue), max(maxRun, len(p.queue)/maxBatches), maxCalls)
 		cn.batch.calls = append(cn.batch.calls, p.queue[:n]...)
-		clear(p.queue[:n])
-		p.queue = p.queue[n:]
+		if clear(p.queue[:n]); n == len(p.queue) {
+			p.queue = p.queue[:0] // with its room
+		} else {
+			p.queue = p.queue[n:]
+		}
 		p.startSenderLocked()
 		p.mu.Unlock()
 		err := p.send(cn)

@@ -32,7 +32,9 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	c := m.client
 	c.attempts.Add(1)
 	defer c.attempts.done()
-	a := &attempt{claim: how, lease: newLease(m)}
+	a := c.newAttempt()
+	defer c.recycle(a)
+	a.claim, a.lease = how, newLease(m)
 	a.held, a.machine.Accepts = a.lease.held, m.passable()
 	key := m.queueKey()
 	if how.wait == 0 || how.outer != "" || how.ticket != "" || m.kind.Ordered {
@@ -46,6 +48,7 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 
 	switch a.seen.state {
 	case machine.Holding:
+		a.lease.granted = a.seen.at
 		return a.held, nil
 	case machine.Inherited:
 		a.held.hold.only().watch.Pass()
@@ -54,6 +57,22 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	}
 	a.undo(ctx)
 	return nil, m.explain(a.seen.err)
+}
+
+func (c *Client) newAttempt() *attempt {
+	if a, ok := c.spareAttempts.Get().(*attempt); ok {
+		return a
+	}
+	return &attempt{}
+}
+
+// recycle keeps an attempt that nothing else can refer to: it never slept, and
+// has no call out.
+func (c *Client) recycle(a *attempt) {
+	if a.wake == nil && a.pending == nil {
+		*a = attempt{}
+		c.spareAttempts.Put(a)
+	}
 }
 
 // tryOnce sends the acquire, and gives the queue its outcome.

@@ -75,10 +75,11 @@ type Client struct {
 	serial   atomic.Uint64
 
 	lifecycle
-	retrier retrier
-	sweeper sweeper
-	held    tracker // keys that it holds
-	awaited tracker // keys that it waits for or watches
+	spareAttempts, spareQueues sync.Pool
+	retrier                    retrier
+	sweeper                    sweeper
+	held                       tracker // keys that it holds
+	awaited                    tracker // keys that it waits for or watches
 
 	recordsAgainAt atomic.Int64 // by now
 	recordWarning  sync.Once

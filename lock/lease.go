@@ -65,7 +65,7 @@ func (l *lease) willAskFor(ttl time.Duration) {
 // start has the watchdog keep l, whose grant was asked for at sent.
 func (l *lease) start(sent time.Time, token int64) error {
 	c := l.mutex.client
-	l.token, l.granted = token, c.now()
+	l.token = token
 	c.holds.Add(1)
 	if err := c.dog.Start(&l.watch, l, sent); err != nil {
 		c.holds.done()

@@ -32,7 +32,8 @@ type queue struct {
 	client *Client
 	key    queueKey
 
-	machine machine.Queue[*waiter] // these three are guarded by the client's mutex
+	machine machine.Queue[*waiter] // these four are guarded by the client's mutex
+	known   bool                   // to more than its founder, so it cannot be used again
 	needs   machine.Needs
 	version uint64 // of needs
 
@@ -75,7 +76,21 @@ func (q *queue) offer(l *lease, length time.Duration) (passed bool) {
 func (c *Client) queueAt(key queueKey) *queue {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.queues[key]
+	q := c.queues[key]
+	if q != nil {
+		q.known = true
+	}
+	return q
+}
+
+func (c *Client) foundLocked(key queueKey, rules machine.Rules) *queue {
+	q, ok := c.spareQueues.Get().(*queue)
+	if !ok {
+		q = &queue{client: c, needs: machine.Needs{Alarm: machine.Never}}
+	}
+	q.key, q.machine = key, machine.NewQueue[*waiter](rules)
+	c.queues[key] = q
+	return q
 }
 
 func (q *queue) stepLocked(now time.Duration, e *event) outcome {

@@ -81,10 +81,12 @@ func (c *Client) beginClose() {
 func (c *Client) failWaiters() {
 	c.mu.Lock()
 	c.stopAccepting(ErrClosed)
-	queues := slices.Collect(maps.Values(c.queues))
+	keys := slices.Collect(maps.Keys(c.queues))
 	c.mu.Unlock()
-	for _, q := range queues {
-		q.step(&event{Kind: machine.Closed, Err: ErrClosed})
+	for _, key := range keys {
+		if q := c.queueAt(key); q != nil {
+			q.step(&event{Kind: machine.Closed, Err: ErrClosed})
+		}
 	}
 }
 

@@ -25,6 +25,7 @@ type progress struct {
 	state             machine.AttemptState
 	followed, residue bool
 	err, last         error
+	at                time.Duration
 }
 
 // join puts w at the end of a queue, which it founds with rules if need be.
@@ -43,10 +44,11 @@ func (w *waiter) join(c *Client, key queueKey, rules machine.Rules, wait time.Du
 	}
 	if w.queue = c.queues[key]; w.queue == nil {
 		rules.Private = key.serial != 0
-		w.queue = &queue{client: c, key: key, machine: machine.NewQueue[*waiter](rules), needs: machine.Needs{Alarm: machine.Never}}
-		c.queues[key] = w.queue
+		w.queue = c.foundLocked(key, rules)
+	} else {
+		w.queue.known = true
 	}
-	o := w.stepLocked(&event{Kind: machine.Joined})
+	o := w.stepLocked(w.began, &event{Kind: machine.Joined})
 	c.mu.Unlock()
 	w.queue.run(&o)
 }
@@ -91,17 +93,23 @@ func (w *waiter) cancel(ctx context.Context) {
 
 // step gives the queue an event about w.
 func (w *waiter) step(e *event) {
-	w.queue.client.mu.Lock()
-	o := w.stepLocked(e)
-	w.queue.client.mu.Unlock()
-	w.queue.run(&o)
+	q, c := w.queue, w.queue.client
+	c.mu.Lock()
+	o := w.stepLocked(c.now(), e)
+	unused := q.machine.State() == machine.Retired && !q.known && q.version == 0
+	c.mu.Unlock()
+	if unused {
+		c.spareQueues.Put(q)
+	} else {
+		q.run(&o)
+	}
 }
 
-func (w *waiter) stepLocked(e *event) outcome {
-	q, now := w.queue, w.queue.client.now()
+func (w *waiter) stepLocked(now time.Duration, e *event) outcome {
+	q := w.queue
 	e.Attempt = &w.machine
 	o := q.stepLocked(now, e)
-	w.seen = progress{w.machine.State(), w.machine.Followed(), w.machine.Residue(), w.machine.Err(), q.machine.Last()}
+	w.seen = progress{w.machine.State(), w.machine.Followed(), w.machine.Residue(), w.machine.Err(), q.machine.Last(), now}
 	switch w.seen.state {
 	case machine.Queued:
 		if w.wake == nil {

@@ -82,13 +82,13 @@ func (q *Queue[C]) Last() error { return q.last }
 type step[C any] struct {
 	*Queue[C]
 	now     time.Duration
-	event   *Event[C]
+	event   Event[C]
 	effects Effects[C]
 }
 
 // Step takes one event.
 func (q *Queue[C]) Step(now time.Duration, e *Event[C]) Effects[C] {
-	s := step[C]{Queue: q, now: now, event: e}
+	s := step[C]{Queue: q, now: now, event: *e}
 	// Another event may have ended the attempt since its caller last looked.
 	if q.state != Retired && (e.Attempt == nil || e.Attempt.state <= Asking) {
 		s.handle()
@@ -157,7 +157,7 @@ func (s *step[C]) cancel(a *Attempt[C]) {
 }
 
 func (s *step[C]) takeAnswer(a *Attempt[C]) {
-	e := s.event
+	e := &s.event
 	s.asking--
 	s.line.requeue(a)
 	s.markIfOverdue(a)

@@ -31,7 +31,7 @@ func (s *step[C]) unlocking() {
 	if s.turns.alone {
 		limit = loneTurn
 	}
-	a, e := s.line.head, s.event
+	a, e := s.line.head, &s.event
 	switch {
 	case s.rules.Shared:
 	case a != nil && a.state == Queued && !a.residue && e.Lease != 0 && e.Lease == a.Accepts && e.Age < limit:

@@ -268,11 +268,19 @@ func TestHolderAndWaiterFollowAClusterFailover(t *testing.T) {
 			cluster := redistest.ClusterConfig{Replicas: 1}.Start(t)
 			shard := shardOf(t, cluster, "a")
 			seed := shard.Primary.URL()
-			h := harness.Take(t.Context(), t, harness.Dial(t, seed).Mutex("a", lock.Fenced()))
+			m := harness.Dial(t, seed).Mutex("a", lock.Fenced())
+			h := harness.Take(t.Context(), t, m)
 			waiter := harness.Wait(t.Context(), harness.Dial(t, seed).Mutex("a", lock.Fenced()))
 			harness.AwaitWaiter(t, shard.Primary.Endpoint, "a")
 
 			failOver(t, cluster, shard)
+			// Unlock waits for one Timeout only. By then the holder must have found
+			// the new primary, and that must not take slow peers for a cluster that is down.
+			redistest.Eventually(t, "the cluster to serve the holder", func() bool {
+				_, err := m.Status(t.Context())
+				return err == nil
+			})
+			shard.Replicas[0].Must(t, "CONFIG", "SET", "cluster-node-timeout", "60000")
 			wantHandover(t, shard.Replicas[0], h, waiter)
 		})
 	}

@@ -276,8 +276,10 @@ func TestHoldSurvivesAFailoverByDNS(t *testing.T) {
 			h := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(3*lease)))
 			harness.AwaitRenewal(t, h, 3*lease) // so that renewals have a connection to the old primary
 
-			// A write must meet the demotion before a refresh does.
-			news := dns.On(func(pk *proxy.Packet) bool { return pk.Reply && strings.Contains(string(pk.Data), "role:slave") }, proxy.Hold)
+			// A write must meet the demotion before a refresh does. Nor may a refresh
+			// miss the replica: if the demotion is slow, that brings a quarantine.
+			changed := regexp.MustCompile(`role:slave|connected_slaves:0`)
+			news := dns.On(func(pk *proxy.Packet) bool { return pk.Reply && changed.Match(pk.Data) }, proxy.Hold)
 			successor.Must(t, "REPLICAOF", "NO", "ONE")
 			harness.Must(t, old.Follow(successor))
 			waiter := harness.Wait(t.Context(), c.Mutex("b"))

@@ -24,6 +24,7 @@ func (c *Client) confirm(b *batch, sent time.Time) error {
 				return fmt.Errorf("%w: the primary has been replaced", ErrUnconfirmed)
 			}
 			p = now
+			c.requestRefresh() // which leaves notices with the replicas
 		}
 		if denied {
 			c.warnOnce("WAIT is denied, so a failover can lose a lock", err)

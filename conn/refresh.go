@@ -183,8 +183,8 @@ func (n *node) refresh() (err error) {
 	if dialled {
 		cn, err = n.connect()
 	}
-	if err == nil && cn.server.Replica && slices.Contains(v.Lagging(), n.addr) {
-		if err = n.leaveNotices(cn, topology.LagNotice(&cn.server)); err != nil {
+	if p := v.Lagging()[n.addr]; err == nil && p != nil {
+		if err = n.leaveNotices(cn, v.LagNotice(p, &cn.server, time.Now())); err != nil {
 			cn.close()
 		}
 	}

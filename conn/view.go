@@ -97,7 +97,7 @@ func (v *view) endpoints() map[endpoint]bool {
 	for _, n := range v.nodes {
 		all[n.endpoint] = true
 	}
-	for _, addr := range v.Lagging() {
+	for addr := range v.Lagging() {
 		all[endpoint{addr: addr}] = true
 	}
 	return all

@@ -34,7 +34,10 @@ func (c *checkup) checkFailover() {
 // judgeConfirmation comes after the trials, whose grants the replicas confirmed
 // if they had to and could.
 func (c *checkup) judgeConfirmation(p conn.Primary) {
-	const loss = "so a failover can lose a lock, and only a client that sees it happen keeps a second holder out"
+	loss := "so a failover can lose a lock, and only a client that sees it happen keeps a second holder out"
+	if c.nodes.Mode() != conn.Single && p.Identified && p.Notices {
+		loss = "so a failover can lose a lock, and a client that starts after it pauses grants only if an earlier one could reach that replica"
+	}
 	add := func(g grade, saw, fix string) { c.add(g, afterFailover, "replicas", saw, fix) }
 	switch waitErr := c.refusals["WAIT"]; {
 	case waitErr != nil && (p.Replicas > 0 || p.Weak):

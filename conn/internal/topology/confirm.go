@@ -129,7 +129,7 @@ func (v *View) count(p *Primary, now time.Time) {
 	if c.exposed = p.Weak && !p.Vouched.IsZero() || suspect || c.exposed && live < all; c.exposed {
 		c.exposedAt = now
 	}
-	if v.Replicas == 0 && p.Confirmation == Required && (failingOver || p.Vouched.IsZero()) {
+	if v.waitsForAll(p) && (failingOver || p.Vouched.IsZero()) {
 		// The replica that is missing may be the next primary.
 		p.Confirm, p.Weak = max(confirm, all), false
 	}
@@ -206,16 +206,21 @@ func (v *View) census(p *Primary, now time.Time) (live, able, all int) {
 	return live, len(following) + unlisted, all
 }
 
-// Lagging returns the addresses of replicas that could be promoted without the
-// writes that now count.
-func (v *View) Lagging() (addrs []string) {
-	for _, p := range v.Primaries {
+// waitsForAll reports whether writes to p wait for every replica that keeps up.
+func (v *View) waitsForAll(p *Primary) bool { return v.Replicas == 0 && p.Confirmation == Required }
+
+// Lagging returns the replicas that could be promoted without the writes that
+// now count: their primaries, by the replicas' addresses.
+func (v *View) Lagging() map[string]*Primary {
+	lagging := map[string]*Primary{}
+	for i := range v.Primaries {
+		p := &v.Primaries[i]
 		for _, r := range p.Replicas {
-			live := slices.Contains(p.Server.Followers, Follower{Addr: r.Peer, Live: true})
-			if v.Quarantine > 0 && p.Weak && p.Identified() && r.State != Down && !live {
-				addrs = append(addrs, r.Addr)
+			confirms := v.waitsForAll(p) && slices.Contains(p.Server.Followers, Follower{Addr: r.Peer, Live: true})
+			if v.Quarantine > 0 && p.Weak && p.Identified() && r.State != Down && !confirms {
+				lagging[r.Addr] = p
 			}
 		}
 	}
-	return addrs
+	return lagging
 }

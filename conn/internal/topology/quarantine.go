@@ -116,20 +116,42 @@ type noticeKind uint8
 
 const (
 	lost    noticeKind = iota // writes from before this second of its clock may be lost
-	lagged                    // as a replica at this offset, it missed writes that counted
+	lagged                    // at this offset of a history, it missed writes that counted
+	unasked                   // in this hour of its clock, writes counted without it at any offset
 	cleared                   // a client has looked, and left a notice of any loss
 )
 
 func notice(kind noticeKind, id string, n int64) Notice {
-	what := [...]string{"lost", "lagged", "cleared"}[kind]
+	what := [...]string{"lost", "lagged", "unasked", "cleared"}[kind]
 	return Notice{kind, fmt.Sprintf("return 0 -- holdfast: %s %s %d", what, id, n), n}
 }
 
-// LagNotice returns the notice to leave with a replica that is [View.Lagging].
-// Its text is of the replica's offset, so it lapses when the replica catches up.
-func LagNotice(s *Server) Notice { return notice(lagged, s.ReplID, s.Offset) }
+// LagNotice returns the notice to leave with s, which is [View.Lagging] behind p.
+// One of an offset lapses when s catches up. But the offset says nothing of a
+// replica that is never waited for, or of a former primary that has yet to be
+// demoted, so theirs lapses with time.
+func (v *View) LagNotice(p *Primary, s *Server, now time.Time) Notice {
+	if s.Replica && v.waitsForAll(p) {
+		return notice(lagged, s.ReplID, s.Offset)
+	}
+	return unaskedNotice(s, s.ReplID, now)
+}
 
-func clearedNotice(s *Server) Notice { return notice(cleared, s.ID, s.PrevOffset) }
+// unaskedNotice is dated coarsely, since a server keeps every notice.
+func unaskedNotice(s *Server, replID string, at time.Time) Notice {
+	return notice(unasked, s.ID+" "+replID, int64(at.Sub(s.Clock)/time.Hour))
+}
+
+// clearedNotice holds until p is next promoted. Sentinels can do that to a
+// server that never stopped being a primary, and only their epoch shows it.
+// A cluster's epoch also moves with slots.
+func (v *View) clearedNotice(p *Primary) Notice {
+	id := p.Server.ID
+	if v.Mode == Sentinel {
+		id = fmt.Sprint(id, " ", p.Epoch)
+	}
+	return notice(cleared, id, p.Server.PrevOffset)
+}
 
 // Sought returns the notices to look for on p.
 func (v *View) Sought(p *Primary, now time.Time) []Notice {
@@ -137,7 +159,10 @@ func (v *View) Sought(p *Primary, now time.Time) []Notice {
 		return nil
 	}
 	s := &p.Server
-	notices := []Notice{clearedNotice(s), notice(lagged, s.PrevReplID, s.PrevOffset)}
+	notices := []Notice{v.clearedNotice(p), notice(lagged, s.PrevReplID, s.PrevOffset)}
+	for _, at := range []time.Time{now, now.Add(-time.Hour)} {
+		notices = append(notices, unaskedNotice(s, s.PrevReplID, at), unaskedNotice(s, s.ReplID, at))
+	}
 	last := int64((now.Sub(s.Clock)+VouchFor)/time.Second) + 1
 	span := min(int64(v.Quarantine/time.Second), maxLookback) + int64(VouchFor/time.Second) + 3
 	for second := max(0, last-span); second <= last; second++ {
@@ -158,7 +183,7 @@ func (v *View) Owed(p *Primary) (notices []Notice) {
 		notices = append(notices, notice(lost, s.ID, second))
 	}
 	if p.History == Cleared {
-		notices = append(notices, clearedNotice(s))
+		notices = append(notices, v.clearedNotice(p))
 	}
 	return notices
 }
@@ -202,7 +227,7 @@ func (r Lookup) apply(v *View, now time.Time) {
 	switch {
 	case has(cleared):
 		p.History = Known
-	case has(lagged):
+	case has(lagged), has(unasked):
 		// Nobody knows when it was promoted, so the first to look dates it.
 		p.lose(Loss{At: now, Extra: VouchFor, Reason: reasonWeak})
 		p.History = Cleared

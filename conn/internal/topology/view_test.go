@@ -2,6 +2,7 @@ package topology
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -329,7 +330,7 @@ func TestWeakPrimaryNeedsAQuorumOfDistinctMembers(t *testing.T) {
 
 	c.round(broken, server("p"), "s2")
 	c.wantCount(0, true, true)
-	wantEqual(t, c.view.Lagging(), []string{"r"})
+	wantEqual(t, slices.Collect(maps.Keys(c.view.Lagging())), []string{"r"})
 	c.sleep(VouchFor)
 	c.round(broken, server("p"), "s1")
 	c.wantCount(0, true, false)
@@ -382,14 +383,79 @@ func TestFailoverCostsAQuarantineOnlyIfThePrimaryWasWeak(t *testing.T) {
 
 func TestReplicaKeepsANoticeThatItLaggedUntilItCatchesUp(t *testing.T) {
 	for offset, want := range map[int64]time.Duration{100: lease + VouchFor, 99: 0} {
-		stuck := Server{ReplID: server("p").ReplID, Offset: offset}
-		cache, successor := map[string]bool{LagNotice(&stuck).Script: true}, promoted("r", server("p"))
+		stuck := Server{ReplID: server("p").ReplID, Offset: offset, Replica: true}
+		cache, successor := map[string]bool{new(View).LagNotice(&Primary{}, &stuck, start).Script: true}, promoted("r", server("p"))
 		for _, since := range []time.Duration{0, 5 * time.Second, time.Minute} {
 			c := newClient(t, Single, "name")
 			c.sleep(since)
 			c.dial("name", successor, cache)
 			c.wantPause(max(0, want-since))
 		}
+	}
+}
+
+// wantNewcomersPause has a client dial s at each of some times, with the sentinels
+// in that epoch. The first is to keep a quarantine of this length, and the others
+// what is left of it.
+func wantNewcomersPause(t *testing.T, s Server, epoch int64, cache map[string]bool, after, want time.Duration) {
+	t.Helper()
+	for _, since := range []time.Duration{0, 5 * time.Second, time.Minute} {
+		c := newClient(t, Sentinel, "s1")
+		c.sleep(after + since)
+		c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", shard(s.ID, epoch, "other", Down))}, Answered{})
+		c.dial(s.ID, s, cache)
+		c.wantPause(max(0, want-since))
+	}
+}
+
+func TestReplicaThatIsNotWaitedForKeepsANoticeForAnHourOrTwo(t *testing.T) {
+	for name, test := range map[string]struct {
+		replicas    int
+		denied      bool
+		after, want time.Duration
+	}{
+		"it confirms":             {},
+		"WAIT is denied":          {denied: true, want: lease + VouchFor},
+		"confirmation is off":     {replicas: -1, want: lease + VouchFor},
+		"one of two must confirm": {replicas: 1, want: lease + VouchFor},
+		"in the next hour":        {denied: true, after: time.Hour, want: lease + VouchFor},
+		"long ago":                {denied: true, after: 2 * time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			holder, old, cache := newClient(t, Sentinel, "s1"), server("p", "r", "another"), map[string]bool{}
+			holder.view.Replicas = test.replicas
+			holder.round(shard("p", 0, "r", Following), old, "s1", "s2")
+			holder.take(Wait{holder.primary().Generation, test.denied})
+			if p := holder.view.Lagging()["r"]; p != nil {
+				replica := server("r")
+				replica.Replica, replica.ReplID = true, old.ReplID
+				cache[holder.view.LagNotice(p, &replica, holder.now).Script] = true
+			}
+			wantNewcomersPause(t, promoted("r", old), 1, cache, test.after, test.want)
+		})
+	}
+}
+
+func TestFormerPrimaryKeepsANoticeUntilItHasFollowed(t *testing.T) {
+	former := promoted("p", server("earlier"))
+	demoted, caughtUp := promoted("p", former), promoted("p", server("r"))
+	demoted.ReplID, caughtUp.ReplID = "a later history", "a later history"
+	for name, test := range map[string]struct {
+		back Server
+		want time.Duration
+	}{
+		"never demoted": {former, lease + VouchFor},
+		"only demoted":  {demoted, lease + VouchFor},
+		"caught up":     {caughtUp, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			holder := newClient(t, Sentinel, "s1")
+			firstTerm := &Primary{Shard: Shard{Epoch: 1}, Server: former}
+			cache := map[string]bool{holder.view.clearedNotice(firstTerm).Script: true}
+			holder.round(shard("r", 2, "p", Detached), server("r"), "s1", "s2")
+			cache[holder.view.LagNotice(holder.view.Lagging()["p"], &former, holder.now).Script] = true
+			wantNewcomersPause(t, test.back, 3, cache, 0, test.want)
+		})
 	}
 }
 

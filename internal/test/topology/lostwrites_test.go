@@ -84,6 +84,22 @@ func TestTwoFailoversInQuickSuccessionAdmitNoSecondHolder(t *testing.T) {
 	c.Judge()
 }
 
+// The first primary is never demoted, so nothing in its INFO shows a failover.
+func TestNewcomerLearnsThatAFormerPrimaryIsBack(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	d := harness.SplitSentinel(t)
+	harness.Must(t, harness.Dial(t, d.URL).Close()) // it leaves word that nothing was lost so far
+	d.Primary.Must(t, "ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+	d.Promote()
+	c := harness.NewContest(t, failoverLease, newcomerAgainst(harness.CutOff))
+	c.Dial(d.URL)
+	c.Begin()
+	awaitNotice(t, d.Replica)
+	c.Strike(d.Promote)
+	c.Judge()
+}
+
 func TestEvictionAdmitsNoSecondHolder(t *testing.T) {
 	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
 		c := harness.NewContest(t, contestLease, harness.Entries())

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,13 +41,41 @@ func TestHoldersOnADeposedPrimaryWhoseReplicaHadStoppedAreTold(t *testing.T) {
 // No rival saw the old primary, so only the holders can have left word.
 func TestNewcomerLearnsThatThePromotedReplicaHadStopped(t *testing.T) {
 	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
-		c := harness.NewContest(t, contestLease, slices.DeleteFunc(harness.Entries(), func(e harness.Entry) bool { return e.Rival != harness.Late }))
+		c := harness.NewContest(t, contestLease, newcomerAgainst(harness.Connected, harness.CutOff))
 		c.Dial(d.URL)
 		d.StopReplication()
 		c.Begin()
-		time.Sleep(contestLease / 2) // for the holders to look at the replica
+		awaitNotice(t, d.Replica)
 		depose(c, d)
 		c.Judge()
+	})
+}
+
+// The replica keeps up until the split, and the holder renews for a while after it.
+func TestNewcomerLearnsThatThePromotedReplicaDidNotConfirm(t *testing.T) {
+	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
+		d.Primary.Must(t, "ACL", "SETUSER", "default", "-wait")
+		c := harness.NewContest(t, contestLease, newcomerAgainst(harness.Connected))
+		c.Dial(d.URL)
+		c.Begin()
+		awaitNotice(t, d.Replica)
+		depose(c, d)
+		c.Judge()
+	})
+}
+
+// newcomerAgainst returns entries in which no rival witnesses the fault.
+func newcomerAgainst(reaches ...harness.Reach) []harness.Entry {
+	return slices.DeleteFunc(harness.Entries(), func(e harness.Entry) bool {
+		return e.Rival != harness.Late || !slices.Contains(reaches, e.Reach)
+	})
+}
+
+// awaitNotice waits until a connected client has left a notice with s.
+func awaitNotice(t *testing.T, s *redistest.Server) {
+	t.Helper()
+	redistest.Eventually(t, "a client to leave a notice", func() bool {
+		return strings.Contains(s.Must(t, "CLIENT", "LIST", "TYPE", "normal").Str, "cmd=script")
 	})
 }
 

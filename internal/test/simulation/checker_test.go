@@ -238,6 +238,9 @@ func (c *checker) unlocked(h *claim, called time.Time, err error) {
 	})
 }
 
+// oldestAnswer is how long before a call Redis may have given the answer to it.
+const oldestAnswer = 100*time.Millisecond + moment
+
 // refused checks the error of an acquire.
 func (c *checker) refused(h *claim, bounded bool, err error) {
 	c.mu.Lock()
@@ -245,6 +248,9 @@ func (c *checker) refused(h *claim, bounded bool, err error) {
 	c.counts["Lock: "+class(err)]++
 	c.noteLocked(h.uses, "%v refused: %v", h, err)
 	c.checkErrorLocked(h, err, lock.ErrBusy, lock.ErrUnavailable, lock.ErrClosed, context.Canceled)
+	if errors.Is(err, lock.ErrBusy) && strings.HasPrefix(h.uses[0].name, private) {
+		c.violateLocked("a script can run twice", h.uses, "%v was refused by its own earlier try", h)
+	}
 	if !errors.Is(err, lock.ErrBusy) || errors.Is(err, context.Canceled) {
 		return
 	}
@@ -252,7 +258,7 @@ func (c *checker) refused(h *claim, bounded bool, err error) {
 		c.violateLocked("errors", h.uses, "%v would wait, but got %v", h, err)
 	}
 	// A client knows that a lock is busy from Redis, or from holding it.
-	recent := h.asked.Add(-pollPeriod - moment)
+	recent := h.asked.Add(-oldestAnswer)
 	if h.host.lastHeld.Before(h.asked) &&
 		!slices.ContainsFunc(c.claims, func(other *claim) bool { return other.host == h.host }) &&
 		!slices.ContainsFunc(h.host.links, func(l *link) bool { return l.heard.After(recent) }) {

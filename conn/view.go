@@ -79,7 +79,7 @@ func (c *Client) warnOf(old, v *view, p *topology.Primary) {
 	}
 	told := slices.ContainsFunc(old.Primaries, func(q topology.Primary) bool { return q.Loss.At.Sub(p.Loss.At).Abs() < time.Millisecond })
 	if !p.Loss.At.IsZero() && !told {
-		c.config.Warn("quarantine: no lock is granted at "+p.Addr+" for the length of its lease, so that earlier holders have stopped",
+		c.config.Warn("quarantine: no lock is granted at "+p.Addr+" for the length of its lease, and at most as long as given here, so that earlier holders have stopped",
 			&QuarantineError{Reason: p.Loss.Reason, Until: p.Loss.At.Add(v.Quarantine)})
 	}
 }

@@ -47,7 +47,7 @@ type Config struct {
 	Dialer func(ctx context.Context, network, addr string) (net.Conn, error)
 	// TLS is a *tls.Config. Setting it turns TLS on, whatever the URL's scheme.
 	TLS *conn.TLSConfig
-	// Lazy lets Dial succeed while the server is away, as a member of a
+	// Lazy lets Dial succeed while the server is unreachable, as a member of a
 	// [Quorum] may be.
 	Lazy bool
 

@@ -17,7 +17,7 @@ var (
 	// is never ErrBusy.
 	ErrBusy = machine.ErrBusy
 
-	// ErrUnavailable means that Redis is away, that its replicas do not confirm,
+	// ErrUnavailable means that Redis is unreachable, that its replicas do not confirm,
 	// or that it is in quarantine. Trying again may help. No error matches both
 	// this and ErrBusy.
 	ErrUnavailable = errors.New("unavailable")

@@ -18,7 +18,7 @@ func (m *Mutex) Lock(ctx context.Context) (*Held, error) {
 	return m.lock(ctx, claim{wait: forever})
 }
 
-// TryLock is Lock, but gives [ErrBusy] or [ErrUnavailable] in place of waiting.
+// TryLock is Lock, but gives [ErrBusy] or [ErrUnavailable] instead of waiting.
 func (m *Mutex) TryLock(ctx context.Context) (*Held, error) { return m.lock(ctx, claim{}) }
 
 // claim is how a caller asks for a lock.

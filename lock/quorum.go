@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast/holdfast/lock/internal/machine"
 )
 
-// Quorum returns a lock that asks all its members at once, and stands while
-// most of them do. Each must be on an independent server, and none may be a
+// Quorum returns a lock that asks all its members at once, and is held while
+// most of them are. Each must be on an independent server, and none may be a
 // semaphore or a group. It has no fencing token. One waiter in each client polls
 // for it, and the others queue behind that one.
 func Quorum(members ...*Mutex) *Mutex {

@@ -195,6 +195,7 @@ func TestDoctorWaitsOutAQuarantine(t *testing.T) {
 	held := harness.Take(t.Context(), t, witness.Mutex("job"))
 	harness.Must(t, redis.Restart())
 	harness.WantFailure(t, harness.AwaitEnd(t, held))
+	h.run("status", "job").says(0, "State: free", "in quarantine")
 	h.run("doctor").clean("ok lock", "note quarantine", "Redis restarted")
 }
 

@@ -86,7 +86,7 @@ func (r *runCommand) flags() []flag {
 	return append([]flag{
 		{"c", "command", "STRING", "run STRING with $SHELL, or else /bin/sh", text(&r.script)},
 		{"n", "nonblock", "", "give up at once if the lock is busy; -w then waits only for Redis", enable(&r.noWait)},
-		{"w", "wait", "DURATION", "give up after this long, outages included (default: never)", duration(&r.wait.length, 0)},
+		{"w", "wait", "DURATION", "give up after this long (default: never); with -n, the wait for an outage", duration(&r.wait.length, 0)},
 		{"E", "conflict-exit-code", "N", "exit with N on giving up (default 1)", number(&r.busyCode, 0, 255)},
 		{"s", "shared", "", "take the read side of a read-write lock", enable(&r.shared)},
 		{"x", "exclusive", "", "take its write side", enable(&r.exclusive)},

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,8 +29,12 @@ func (c *statusCommand) flags() []flag {
 }
 
 func (c *statusCommand) execute(args arguments) (int, error) {
-	return c.onLock(args, nil, func(ctx context.Context, _ *lock.Client, m *lock.Mutex) (int, error) {
+	return c.onLock(args, nil, func(ctx context.Context, client *lock.Client, m *lock.Mutex) (int, error) {
 		status, err := m.Status(ctx)
+		var quarantine *lock.QuarantineError
+		if err == nil && !status.Locked() && errors.As(client.Ping(ctx), &quarantine) {
+			say("a holder from before may still be at work: Redis is %v", quarantine)
+		}
 		switch {
 		case err != nil:
 			return exitFailure, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/lock"
 )
@@ -81,7 +82,11 @@ func (c *unlockCommand) print(was lock.Status) error {
 		fmt.Fprintf(&b, "%s the lock %s, %s\n", verb, word(was.Name), summary(was, 0))
 	}
 	for _, h := range was.Holders {
-		if c.holder == "" || c.holder == h.ID {
+		switch {
+		case c.holder != "" && c.holder != h.ID:
+		case h.Finished && !c.force:
+			fmt.Fprintf(&b, "freed the %s lock %s, finished by %s\n", was.Kind, word(was.Name), who(h))
+		default:
 			fmt.Fprintf(&b, "%s the %s lock %s, held by %s\n", verb, was.Kind, word(was.Name), who(h))
 		}
 	}
@@ -111,6 +116,9 @@ func reportRevoked(ctx context.Context, m *lock.Mutex) {
 			limit := "its lease ends within " + timeLeft(s)
 			if s.TTL < 0 {
 				limit = "the key has no expiry, so use --force if it is dead"
+			}
+			if s.TTL > time.Minute {
+				limit += " (that includes any --min-hold; use --force if it is dead)"
 			}
 			say("waiting for %s to stop; %s", who(h), limit)
 		}

@@ -309,7 +309,6 @@ func TestFinishedJob(t *testing.T) {
 	if got := decode[lockJSON](h.run("status", "--json", "nightly")); !got.Locked || got.State != "finished" || got.Holders[0].State != "finished" {
 		t.Errorf("got %+v, want a finished lock that is still taken", got)
 	}
-	h.run("unlock", "nightly").says(0, "freed the mutex lock nightly")
 	h.run("unlock", "nightly").omits("waiting").says(0, "freed the mutex lock nightly")
 	h.run("run", "-n", "nightly", "true").want(0, "")
 }

@@ -43,8 +43,9 @@ func (w *world) minHolds(all cases) {
 			entered := background(java.lock)
 			w.awaitSleeper(t, name)
 			must(t, golang.unlock())
+			setUp := time.Since(start)
 			must(t, redistest.Receive(t, "the Java waiter", entered))
-			harness.WantWithin(t, "Java's wait", time.Since(start), least-10*time.Millisecond, prompt)
+			harness.WantWithin(t, "Java's wait", time.Since(start), least-10*time.Millisecond, setUp+prompt)
 			must(t, java.unlock())
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/lock"
 )
 
 // fairQueue is a held fair lock. Each waiter unlocks as soon as it is served.
@@ -22,14 +23,25 @@ type fairQueue struct {
 	served chan int // the waiters' numbers, from 0
 }
 
+// fairQueue gives the holder a fixed lease, so that however slowly the waiters
+// join, no renewal hides the wait time of the first.
 func (w *world) fairQueue(t *testing.T, holderInJava bool) *fairQueue {
 	t.Helper()
-	q := &fairQueue{world: w, t: t, name: nameFor(t), served: make(chan int, 16)}
-	if q.holder = q.golang(); holderInJava {
-		q.holder = q.java(0)
+	q := w.freeFairQueue(t)
+	if holderInJava {
+		java := w.inJava(t, fair, q.name)
+		_, err := java.call("lease", "120000")
+		must(t, err)
+		q.holder = java
+	} else {
+		q.holder = w.inGo(t, fair, q.name, lock.FixedLease(2*time.Minute))
+		must(t, q.holder.lock())
 	}
-	must(t, q.holder.lock())
 	return q
+}
+
+func (w *world) freeFairQueue(t *testing.T) *fairQueue {
+	return &fairQueue{world: w, t: t, name: nameFor(t), served: make(chan int, 16)}
 }
 
 func (q *fairQueue) golang() owner { return q.inGo(q.t, fair, q.name) }
@@ -58,6 +70,7 @@ func (q *fairQueue) join(waiter owner) <-chan error {
 	})
 	var last string
 	redistest.Eventually(q.t, "the waiter to queue", func() bool {
+		time.Sleep(50 * time.Millisecond) // many tests ask at once
 		last = server.Must(q.t, "LINDEX", key, "-1").Str
 		return last != "" && !slices.Contains(before, last)
 	})
@@ -94,7 +107,7 @@ func (q *fairQueue) wantServed(want ...int) {
 // nor too much, and block the lock when it is dead.
 func (w *world) fairOrders(all cases) {
 	for _, inJava := range []bool{false, true} {
-		for _, waits := range [][]time.Duration{{10 * time.Minute}, {20 * time.Second}, {0}, {time.Minute, time.Hour, 0}} {
+		for _, waits := range [][]time.Duration{{10 * time.Minute}, {time.Minute}, {0}, {2 * time.Minute, time.Hour, 0}} {
 			all[fmt.Sprint("fair order,Java holds:", inJava, ",behind ", strings.Trim(fmt.Sprint(waits), "[]"))] = func(t *testing.T) {
 				q := w.fairQueue(t, inJava)
 				for _, wait := range waits {
@@ -120,7 +133,9 @@ func (w *world) fairOrders(all cases) {
 		q.wantServed(1, 2)
 	}
 	all["fair order,behind one that has waited through a renewal"] = func(t *testing.T) {
-		q := w.fairQueue(t, true)
+		q := w.freeFairQueue(t)
+		q.holder = q.java(0)
+		must(t, q.holder.lock())
 		q.join(q.java(0))
 		time.Sleep(11 * time.Second)
 		q.join(q.golang())
@@ -130,7 +145,7 @@ func (w *world) fairOrders(all cases) {
 }
 
 func (w *world) deadFairWaiters(all cases) {
-	for _, wait := range []time.Duration{10 * time.Second, 0, 10 * time.Minute} {
+	for _, wait := range []time.Duration{time.Minute, 0, 10 * time.Minute} {
 		for _, inJava := range []bool{false, true} {
 			all[fmt.Sprint("dead waiter behind Java's wait of ", wait, ",Java asks:", inJava)] = func(t *testing.T) {
 				q := w.fairQueue(t, false)
@@ -141,7 +156,13 @@ func (w *world) deadFairWaiters(all cases) {
 				if inJava {
 					newcomer = q.java(0)
 				}
-				if !redistest.Poll(prompt, func() bool { ok, err := newcomer.tryLock(); must(t, err); return ok }) {
+				enters := func() bool {
+					time.Sleep(250 * time.Millisecond)
+					ok, err := newcomer.tryLock()
+					must(t, err)
+					return ok
+				}
+				if !redistest.Poll(prompt, enters) {
 					t.Fatalf("the free lock is still refused after %v", prompt)
 				}
 				must(t, newcomer.unlock())

@@ -116,7 +116,7 @@ func (w *world) server(t *testing.T, key string) *redistest.Server {
 
 func (w *world) dial(t *testing.T) *lock.Client {
 	t.Helper()
-	return harness.Dial(t, w.nodes[0].URL())
+	return harness.DialWith(t, lock.Config{Timeout: redistest.Patience}, w.nodes[0].URL()) // the JVMs load the machine
 }
 
 // dialMortal returns a client, and a function that is to Redis the same as
@@ -164,7 +164,10 @@ func (w *world) awaitSleeper(t *testing.T, name string) {
 		sharded, _ := node.Do("PUBSUB", "SHARDCHANNELS", "*"+name+"*") // an error before Redis 7
 		return len(sharded.Elems)+len(node.Strings(t, "PUBSUB", "CHANNELS", "*"+name+"*")) > 0
 	}
-	redistest.Eventually(t, "a subscription for "+name, func() bool { return slices.ContainsFunc(w.nodes, listens) })
+	redistest.Eventually(t, "a subscription for "+name, func() bool {
+		time.Sleep(50 * time.Millisecond) // many tests ask at once, and each look dials every node
+		return slices.ContainsFunc(w.nodes, listens)
+	})
 	time.Sleep(150 * time.Millisecond)
 }
 

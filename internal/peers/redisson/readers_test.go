@@ -117,6 +117,7 @@ func (w *world) awaitCut(t *testing.T, name string, lease time.Duration) time.Ti
 	server := w.server(t, name)
 	var ttl time.Duration
 	redistest.Eventually(t, "Java's renewal to cut the TTL", func() bool {
+		time.Sleep(250 * time.Millisecond)
 		ttl = server.TTL(t, name)
 		return ttl <= lease
 	})

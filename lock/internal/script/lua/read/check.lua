@@ -1,6 +1,6 @@
 -- Says what became of a reader. A Java reader's renewal sets TTLs to its own
 -- lease, even if that shortens them, so this restores the ms that are relied on.
--- Before Redis 7.2, each tracked read costs as much as the run has keys.
+-- On Redis 7.0, a tracked read costs more the more keys its run has.
 -- limit: 20
 -- needs: lib/marks lib/prolong
 -- keys: timeout

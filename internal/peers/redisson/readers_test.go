@@ -55,7 +55,8 @@ func (w *world) testLapsedTimeoutKeys(t *testing.T) {
 			must(t, golang.unlock())
 			w.wantNoWriter(t, java.name, watchdog+time.Second)
 			must(t, java.unlock())
-			wantTry(t, w.inGo(t, write, java.name), true)
+			// Up to 4.3, Java may have renewed the timeout key that MinHold left.
+			must(t, redistest.Receive(t, "a writer", background(w.inGo(t, write, java.name).lock)))
 		}
 	}
 	all["a dead one goes with the TTL"] = func(t *testing.T) {

@@ -10,6 +10,9 @@ const (
 	// WitnessWait is how long the first client of a young server waits for one
 	// that saw it restart. Uptime alone cannot tell a restart from a first boot.
 	WitnessWait = 400 * time.Millisecond
+	// promotionWait is the same for a server that was promoted. The old primary may
+	// live on, so a witness learns of it only by its next refresh.
+	promotionWait = 1500 * time.Millisecond
 	// maxLookback bounds the seconds that one lookup asks about.
 	maxLookback = 1000
 )
@@ -98,7 +101,7 @@ type History uint8
 
 // The states. Nothing is granted before Cleared.
 const (
-	Unknown   History = iota // it must look for notices, and wait for one if the server is young
+	Unknown   History = iota // it must look for notices, and wait for one if the server is young or was promoted
 	Inherited                // it saw the predecessor, so one look is enough
 	Cleared                  // it has looked, and is to tell others that they need not wait
 	Known
@@ -224,16 +227,22 @@ func (r Lookup) apply(v *View, now time.Time) {
 	if p.Server.Boot.IsZero() {
 		young = !r.Denied // a restart would have emptied the cache
 	}
-	switch {
+	// A promotion has no date, so only a notice can show that it is long past.
+	promoted := p.Server.PrevReplID != "" && p.Server.HasFollowed && !r.Denied
+	switch waited := r.At.Sub(p.identity.first); {
 	case has(cleared):
 		p.History = Known
 	case has(lagged), has(unasked):
 		// Nobody knows when it was promoted, so the first to look dates it.
 		p.lose(Loss{At: now, Extra: VouchFor, Reason: reasonWeak})
 		p.History = Cleared
+	case promoted:
+		if p.History == Inherited || waited >= promotionWait {
+			p.History = Cleared
+		}
 	case !young || p.History == Inherited || !p.Loss.At.IsZero():
 		p.History = Known
-	case r.At.Sub(p.identity.first) >= WitnessWait:
+	case waited >= WitnessWait:
 		p.History = Cleared
 	}
 }

@@ -261,6 +261,43 @@ func TestOnlyTheFirstClientOfAYoungServerWaitsForAWitness(t *testing.T) {
 	second.wantPause(0)
 }
 
+func TestFirstClientOfAPromotedServerWaitsForAWitness(t *testing.T) {
+	old := server("old", "replica")
+	successor := promoted("new", old)
+	for name, test := range map[string]struct {
+		lastSeen *Server // by the witness, if there is one
+		pause    time.Duration
+	}{
+		"the replica was confirming": {&old, 0},
+		"the replica had stopped":    {&Server{ID: old.ID, ReplID: old.ReplID, Counted: true, HadFollowers: true}, lease + VouchFor},
+		"no witness comes":           {nil, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			newcomer, cache := newClient(t, Single, "name"), map[string]bool{}
+			newcomer.dial("name", successor, cache)
+			newcomer.sleep(time.Second) // a refresh of the witness
+			newcomer.dial("name", successor, cache)
+			newcomer.wantPause(WitnessWait)
+
+			if test.lastSeen == nil {
+				newcomer.sleep(promotionWait - time.Second)
+			} else {
+				witness := newClient(t, Single, "name")
+				witness.dial("name", *test.lastSeen, nil)
+				witness.sleep(time.Second)
+				witness.dial("name", successor, cache)
+			}
+			newcomer.dial("name", successor, cache)
+			newcomer.wantPause(test.pause)
+
+			next := newClient(t, Single, "name")
+			next.now = newcomer.now
+			next.dial("name", successor, cache)
+			next.wantPause(test.pause)
+		})
+	}
+}
+
 func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 	c := newClient(t, Single, "name")
 	c.dial("name", server("p", "replica"), nil)
@@ -389,7 +426,9 @@ func TestReplicaKeepsANoticeThatItLaggedUntilItCatchesUp(t *testing.T) {
 			c := newClient(t, Single, "name")
 			c.sleep(since)
 			c.dial("name", successor, cache)
-			c.wantPause(max(0, want-since))
+			c.sleep(promotionWait)
+			c.dial("name", successor, cache)
+			c.wantPause(max(0, want-since-promotionWait))
 		}
 	}
 }
@@ -404,7 +443,9 @@ func wantNewcomersPause(t *testing.T, s Server, epoch int64, cache map[string]bo
 		c.sleep(after + since)
 		c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", shard(s.ID, epoch, "other", Down))}, Answered{})
 		c.dial(s.ID, s, cache)
-		c.wantPause(max(0, want-since))
+		c.sleep(promotionWait)
+		c.dial(s.ID, s, cache)
+		c.wantPause(max(0, want-since-promotionWait))
 	}
 }
 

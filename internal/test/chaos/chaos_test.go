@@ -163,16 +163,20 @@ func TestCheckerCatches(t *testing.T) {
 	}
 	parallel(t)
 	t.Run("a late signal", func(t *testing.T) {
+		t.Parallel()
 		expectTwoHolders(t, single(t), habits{Lease: lease, Late: lease}, partition)
 	})
 	t.Run("unconfirmed grants", func(t *testing.T) {
+		t.Parallel()
 		p := startPaired(t)
 		expectTwoHolders(t, p.deployment(t), habits{Lease: lease, Replicas: lock.NoReplicas, Quarantine: -1}, p.switchover())
 	})
 	t.Run("a restart with no quarantine", func(t *testing.T) {
+		t.Parallel()
 		expectTwoHolders(t, single(t), habits{Lease: lease, Quarantine: -1}, restartEmpty)
 	})
 	t.Run("eviction of the record too", func(t *testing.T) {
+		t.Parallel()
 		d := single(t)
 		d.nodes[0].Must(t, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
 		expectTwoHolders(t, d, habits{Lease: lease}, evict, partition)
@@ -190,7 +194,7 @@ func expectTwoHolders(t *testing.T, d deployment, habits habits, faults ...fault
 	var found []Violation
 	start := time.Now()
 	err := r.storm(lanes, func() bool {
-		found = slices.DeleteFunc(Check(r.history()), func(v Violation) bool { return v.Rule != Exclusion || v.Exempt })
+		found = slices.DeleteFunc(Check(r.history()), func(v Violation) bool { return v.Rule != Exclusion || v.Unwitnessed != "" })
 		return len(found) > 0 || time.Since(start) > 2*time.Minute
 	})
 	if err != nil {

@@ -26,10 +26,10 @@ const (
 
 // Violation is one breach of a rule.
 type Violation struct {
-	Rule   Rule
-	At     time.Time // zero if the breach has no moment
-	Detail string
-	Exempt bool // no client could have prevented it; see [History.unwitnessed]
+	Rule        Rule
+	At          time.Time // zero if the breach has no moment
+	Detail      string
+	Unwitnessed Cause // if not empty, no client could have prevented it
 }
 
 // Check returns every violation in a finished history. No lock can exclude once
@@ -95,23 +95,35 @@ func (history History) overlaps(shares []share) (found []Violation) {
 	return found
 }
 
-// unwitnessed reports whether the last of these holds owes its grant to a restart
-// that nobody could tell it of. The first is from before the restart; the last
-// one's worker dialled after it; and every other worker, the holder included,
-// was under a fault between the server's return and the end of that Dial.
-func (history History) unwitnessed(live []share) bool {
+// unwitnessed returns the cause of a loss that explains these holds, and that
+// nobody could tell the last one's worker of. That worker dialled after the old
+// server had failed, and every other, the holder included, was under a fault while
+// it waited for a witness. On a server that has been running, nobody waits.
+func (history History) unwitnessed(live []share) Cause {
+	const (
+		witnessWait = 2 * time.Second
+		vouched     = 3 * time.Second // a deposed primary may grant for this long
+	)
 	first, last := live[0], live[len(live)-1]
-	return slices.ContainsFunc(history.Restarts, func(restart Span) bool {
-		if first.Asked.After(restart.End) || last.Joined.Before(restart.End) {
-			return false
+	for _, loss := range history.Losses {
+		lastGrant := loss.End
+		if loss.Cause == Failover {
+			lastGrant = lastGrant.Add(vouched)
 		}
+		if first.Asked.After(lastGrant) || last.Joined.Before(loss.Start) {
+			continue
+		}
+		waited, witnesses := Span{loss.End, loss.End.Add(witnessWait)}, 0
 		for host, absences := range history.Absences {
-			if host != last.Host && !slices.ContainsFunc(absences, Span{restart.End, last.Joined}.meets) {
-				return false
+			if host != last.Host && !slices.ContainsFunc(absences, waited.meets) {
+				witnesses++
 			}
 		}
-		return true
-	})
+		if witnesses == 0 || loss.Cause == Replacement && last.Joined.Sub(loss.End) < time.Second {
+			return loss.Cause
+		}
+	}
+	return ""
 }
 
 // staleTokens finds each token that is no greater than one surely made before it.

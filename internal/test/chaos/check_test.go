@@ -78,30 +78,39 @@ func TestCheck(t *testing.T) {
 	}
 }
 
-func TestOnlyAnUnwitnessedRestartIsExempt(t *testing.T) {
+func TestOnlyAnUnwitnessedLossIsExempt(t *testing.T) {
 	away := []Span{{second(9), second(14)}}
 	for name, test := range map[string]struct {
 		change func(*History)
-		exempt bool
+		want   Cause
 	}{
-		"nobody could tell the newcomer": {func(*History) {}, true},
-		"no restart":                     {func(h *History) { h.Restarts = nil }, false},
-		"the rival was there before":     {func(h *History) { h.Holds[1].Joined = second(5) }, false},
-		"the holder was in reach":        {func(h *History) { h.Absences["holder"] = nil }, false},
-		"a third worker was in reach":    {func(h *History) { h.Absences["third"] = []Span{{second(1), second(9)}} }, false},
-		"both came after the restart":    {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, false},
+		"nobody could tell the newcomer": {func(*History) {}, Restart},
+		"no loss":                        {func(h *History) { h.Losses = nil }, ""},
+		"the rival was there before":     {func(h *History) { h.Holds[1].Joined = second(5) }, ""},
+		"the holder was in reach":        {func(h *History) { h.Absences["holder"] = nil }, ""},
+		"a third worker was in reach":    {func(h *History) { h.Absences["third"] = []Span{{second(1), second(9)}} }, ""},
+		"both came after the restart":    {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, ""},
+		"a deposed primary granted one": {func(h *History) {
+			h.Holds[0], h.Losses[0].Cause = held(Exclusive, 12, 14).asked(12), Failover
+		}, Failover},
+		"a witness had time to reach the replacement": {func(h *History) {
+			h.Absences["third"], h.Losses[0].Cause = nil, Replacement
+		}, ""},
+		"the newcomer reached the replacement first": {func(h *History) {
+			h.Absences["third"], h.Losses[0].Cause, h.Holds[1].Joined = nil, Replacement, second(11)
+		}, Replacement},
 	} {
 		t.Run(name, func(t *testing.T) {
 			rival := held(Exclusive, 13, 15).asked(12)
 			rival.Host, rival.Joined = "rival", second(12)
 			history := History{
 				Holds:    []Hold{held(Exclusive, 1, 14), rival},
-				Restarts: []Span{{second(10), second(11)}},
+				Losses:   []Loss{{Restart, Span{second(10), second(11)}}},
 				Absences: map[string][]Span{"holder": away, "third": away, "rival": nil},
 			}
 			test.change(&history)
-			if found := Check(history); len(found) != 1 || found[0].Exempt != test.exempt {
-				t.Errorf("found %+v, want one overlap with Exempt %v", found, test.exempt)
+			if found := Check(history); len(found) != 1 || found[0].Unwitnessed != test.want {
+				t.Errorf("found %+v, want one overlap with Unwitnessed %q", found, test.want)
 			}
 		})
 	}

@@ -89,8 +89,8 @@ func (c sharded) lose(o outage) strike {
 }
 
 // move leaves a lock's slot half migrated for a while, and then hands it over.
-// No node fails meanwhile: replicas do not know of a move, so the cluster would
-// be left with keys on a node that does not serve them, for an operator to mend.
+// No node is stopped or promoted meanwhile: replicas do not know of a move, so the
+// cluster would be left with keys on a node that does not serve them.
 func (c sharded) move(lockFirst bool) func(*run, *rand.Rand) error {
 	return func(r *run, random *rand.Rand) error {
 		for _, s := range c.Nodes {

@@ -5,9 +5,11 @@
 // as a [History], and [Check] judges it. All of them run on one machine, so
 // their clocks agree.
 //
-//	go test ./internal/test/chaos                            # about 40 s
+//	go test ./internal/test/chaos                            # about 45 s
 //	go test ./internal/test/chaos -run TestChaos -v -seed 7  # the same choices again
 //	go test ./internal/test/chaos -run TestChaos -v -long -timeout 30m  # 3,000 faults
+//
+// -only and -faults choose deployments and faults by name, and -for the length.
 //
 // A seed fixes the order of faults and of each worker's choices, but not how
 // they interleave.
@@ -23,7 +25,7 @@ import (
 type History struct {
 	Holds     []Hold
 	Wipes     []Span            // in each, every lock was deleted
-	Restarts  []Span            // in each, a server was down
+	Losses    []Loss            // when a server may have lost writes
 	Absences  map[string][]Span // by host: when a fault was on its worker or its connections
 	Leftovers []string          // keys that outlasted the run, and should not have
 }
@@ -66,6 +68,22 @@ const (
 	Released State = "released"
 	Lost     State = "lost"
 	Killed   State = "killed" // with its worker, while waiting or holding
+)
+
+// Loss is an event in which a server may have lost writes.
+type Loss struct {
+	Cause Cause
+	Span  // from when the old server failed until clients could reach the new
+}
+
+// Cause is a kind of [Loss].
+type Cause string
+
+// The causes.
+const (
+	Restart     Cause = "restart"
+	Failover    Cause = "failover"
+	Replacement Cause = "replacement" // of a dead server, by a stranger that was running
 )
 
 // Span is a stretch of time.

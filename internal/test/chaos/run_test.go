@@ -44,7 +44,7 @@ type run struct {
 
 	mu       sync.Mutex
 	injected []injection
-	restarts []Span
+	losses   []Loss
 }
 
 // startRun starts the workers, each with a proxy of its own for every address.
@@ -86,11 +86,12 @@ func (r *run) note(f injection) {
 	r.injected = append(r.injected, f)
 }
 
-// noteRestart is told that a server, killed at that time, is back.
-func (r *run) noteRestart(killed time.Time) {
+// noteLoss is told that clients can reach the successor of a server that failed
+// at that time.
+func (r *run) noteLoss(cause Cause, failed time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.restarts = append(r.restarts, Span{killed, time.Now()})
+	r.losses = append(r.losses, Loss{cause, Span{failed, time.Now()}})
 }
 
 func (r *run) injections() []injection {
@@ -103,7 +104,7 @@ func (r *run) injections() []injection {
 func (r *run) history() History {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	history := History{Wipes: r.wipes, Restarts: slices.Clone(r.restarts), Absences: map[string][]Span{}}
+	history := History{Wipes: r.wipes, Losses: slices.Clone(r.losses), Absences: map[string][]Span{}}
 	for _, h := range r.hosts {
 		holds, absences := h.history()
 		history.Holds, history.Absences[h.job.Host] = append(history.Holds, holds...), absences
@@ -133,8 +134,8 @@ func (r *run) judge(t *testing.T) tally {
 	violations := Check(history)
 	for i, v := range violations {
 		switch {
-		case v.Exempt:
-			t.Logf("exempt, since no rival witnessed the restart:\n%s\n%s", v.Detail, r.faultsBefore(v.At))
+		case v.Unwitnessed != "":
+			t.Logf("exempt, since no rival witnessed the %s:\n%s\n%s", v.Unwitnessed, v.Detail, r.faultsBefore(v.At))
 		case i < 10:
 			t.Errorf("broken: %s\n%s\n%s", v.Rule, v.Detail, r.faultsBefore(v.At))
 		default:
@@ -168,9 +169,9 @@ func (r *run) faultsBefore(at time.Time) string {
 		}
 	}
 	history := r.history()
-	for _, restart := range history.Restarts {
-		if restart.meets(recent) {
-			fmt.Fprintf(&list, "  %v: a server is down\n", restart)
+	for _, loss := range history.Losses {
+		if loss.meets(recent) {
+			fmt.Fprintf(&list, "  %v: a %s\n", loss.Span, loss.Cause)
 		}
 	}
 	for _, h := range r.hosts {

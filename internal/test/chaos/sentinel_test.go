@@ -12,9 +12,6 @@ import (
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-// election is how long sentinels, or a cluster, have to replace a primary.
-const election = 7 * time.Second
-
 // watched is a primary, two replicas and three sentinels.
 type watched struct{ *redistest.Sentinel }
 
@@ -141,13 +138,6 @@ func (w watched) awaitSuccessor(r *run, random *rand.Rand, old *redistest.Server
 		primary := w.elected()
 		return primary != nil && primary != old
 	})
-}
-
-func (r *run) awaitElection(random *rand.Rand, elected func() bool) error {
-	if !redistest.Poll(election, elected) {
-		return errMissed
-	}
-	return r.welcomeNewcomer(random)
 }
 
 // rejoin makes replicas of deposed primaries, for which sentinels take ten

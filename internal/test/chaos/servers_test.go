@@ -120,7 +120,7 @@ func paused(r *run, s *redistest.Server, fn func() error) error {
 func killed(r *run, s *redistest.Server, fn func() error) error {
 	r.machines[s].down.Store(true)
 	defer r.machines[s].down.Store(false)
-	defer r.noteRestart(time.Now())
+	defer r.noteLoss(Restart, time.Now())
 	s.Kill()
 	return both(fn(), s.Restart())
 }

@@ -21,8 +21,10 @@ func single(t *testing.T) deployment {
 	d.serving = name.serving
 	replace := onServer("kill a server, and give its address to a stranger", primaries, func(r *run, random *rand.Rand, old *redistest.Server) error {
 		defer r.strandHolder(random)()
+		failed := time.Now()
 		return emptied(r, old, func() error {
 			name.move(r, nodes.Except(old)[0])
+			r.noteLoss(Replacement, failed)
 			return r.welcomeNewcomer(random)
 		})
 	})
@@ -108,45 +110,11 @@ func (p paired) replace(o outage) strike {
 }
 
 func (p paired) appoint(r *run, random *rand.Rand, replica *redistest.Server) error {
+	start := time.Now()
 	err := reconfigure(replica, []string{"REPLICAOF", "NO", "ONE"})
 	p.move(r, replica)
+	r.noteLoss(Failover, start)
 	return errors.Join(err, r.welcomeNewcomer(random))
-}
-
-// lagging promotes a replica that has been missing writes.
-func lagging(o outage, wait func(*rand.Rand), promote strike) strike {
-	return func(r *run, random *rand.Rand, replica *redistest.Server) error {
-		return o(r, replica, func() error {
-			wait(random)
-			return promote(r, random, replica)
-		})
-	}
-}
-
-// justRestarted promotes a replica that has forgotten writes which it confirmed.
-func justRestarted(promote strike) strike {
-	return func(r *run, random *rand.Rand, replica *redistest.Server) error {
-		// The password is saved, so the replica comes back without its link.
-		if err := reconfigure(replica, []string{"CONFIG", "SET", "masterauth", "wrong"}); err != nil {
-			return err
-		}
-		err := rewound(r, replica, func() error { return nil })
-		if err == nil {
-			time.Sleep(between(random, 0, lease))
-			err = promote(r, random, replica)
-		}
-		return both(err, reconfigure(replica, []string{"CONFIG", "SET", "masterauth", ""}))
-	}
-}
-
-// twice is one failover on the heels of another.
-func twice(f fault) func(*run, *rand.Rand) error {
-	return func(r *run, random *rand.Rand) error {
-		if err := f.inject(r, random); err != nil {
-			return err
-		}
-		return f.inject(r, random)
-	}
 }
 
 // name is the address in a plain URL. It moves for all workers at once, since no

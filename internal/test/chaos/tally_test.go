@@ -20,11 +20,15 @@ const (
 	underHoldRow   = "on servers, begun while a lock was held"
 	grantsRow      = "grants"
 	toldRow        = "holders told of loss"
-	exemptRow      = "overlaps exempt: unwitnessed restart"
 	violationsRow  = "violations"
 )
 
-var summary = []string{faultsRow, serverRow, failoversRow, overlappingRow, underHoldRow, grantsRow, toldRow, exemptRow, violationsRow}
+func exemptRow(c Cause) string { return "overlaps exempt: unwitnessed " + string(c) }
+
+var summary = []string{
+	faultsRow, serverRow, failoversRow, overlappingRow, underHoldRow, grantsRow, toldRow,
+	exemptRow(Restart), exemptRow(Failover), exemptRow(Replacement), violationsRow,
+}
 
 func newTally(injected []injection, holds []Hold, violations []Violation) tally {
 	t := tally{}
@@ -49,8 +53,8 @@ func newTally(injected []injection, holds []Hold, violations []Violation) tally 
 		count(toldRow, h.State == Lost)
 	}
 	for _, v := range violations {
-		count(exemptRow, v.Exempt)
-		count(violationsRow, !v.Exempt)
+		count(exemptRow(v.Unwitnessed), v.Unwitnessed != "")
+		count(violationsRow, v.Unwitnessed == "")
 	}
 	return t
 }

@@ -29,14 +29,12 @@ type batch struct {
 	acks, tracking resp.Value // the replies to those two
 }
 
-// send writes cn's batch, less the calls that a quarantine holds back.
+// send writes cn's batch, less the calls that are held back.
 func (p *pool) send(cn *connection) error {
 	c, b := p.node.client, &cn.batch
 	b.out, b.replicas, b.redirect = b.out[:0], 0, 0
-	if b.primary.Guarded() {
-		if b.holdBack(cn.used); len(b.calls) == 0 {
-			return nil
-		}
+	if b.holdBack(cn.used); len(b.calls) == 0 {
+		return nil
 	}
 	if p.class == Tracked {
 		if id := p.node.subscriber.listen(); id != cn.tracksTo {
@@ -64,16 +62,28 @@ func (p *pool) send(cn *connection) error {
 	return cn.write(cn.used.Add(c.config.Timeout), b.out)
 }
 
-// holdBack ends, unsent, the calls whose lease is in quarantine.
+// holdBack ends, unsent, the calls that the primary's state rules out.
 func (b *batch) holdBack(now time.Time) {
 	b.calls = slices.DeleteFunc(b.calls, func(call *Call) bool {
-		reason, until := b.view.Pause(b.primary, call.Lease, now)
-		if call.Lease == 0 || reason == "" {
-			return false
+		err := b.objection(call, now)
+		if err != nil {
+			call.end(resp.Value{}, err)
 		}
-		call.end(resp.Value{}, &QuarantineError{Reason: reason, Until: until})
-		return true
+		return err != nil
 	})
+}
+
+func (b *batch) objection(call *Call, now time.Time) error {
+	if call.NoEviction && b.primary.Server.Evicts {
+		return ErrEvicts
+	}
+	if call.Lease == 0 || !b.primary.Guarded() {
+		return nil
+	}
+	if reason, until := b.view.Pause(b.primary, call.Lease, now); reason != "" {
+		return &QuarantineError{Reason: reason, Until: until}
+	}
+	return nil
 }
 
 // group sorts the calls into runs.

@@ -52,6 +52,9 @@ type Call struct {
 	// Lease, if set, keeps the call from being sent while its primary is in
 	// quarantine for a lease of that length. Its error is then a [QuarantineError].
 	Lease time.Duration
+	// NoEviction keeps it from being sent to a primary that [Primary.Evicts], as
+	// one may be found to do after the call was made. Its error is then [ErrEvicts].
+	NoEviction bool
 
 	Reply    resp.Value // valid if Err is nil or is ErrUnconfirmed
 	Err      error

@@ -22,6 +22,9 @@ var (
 	// replicas said in time that they have it.
 	ErrUnconfirmed = errors.New("replicas did not confirm the write")
 
+	// ErrEvicts means that a call was not sent, because of [Call.NoEviction].
+	ErrEvicts = errors.New("the server can evict keys")
+
 	// ErrClosed means that the client was closed.
 	ErrClosed = errors.New("client is closed")
 )

@@ -92,6 +92,7 @@ func (a *attempt) tryOnce(ctx context.Context) {
 
 func (a *attempt) request() (call *conn.Call) {
 	m := a.lease.mutex
+	evicts := m.server().Evicts
 	r := a.lease.requestFor(max(m.terms.Length, m.minHold))
 	if a.ticket != "" {
 		r.Other = a.ticket
@@ -100,7 +101,7 @@ func (a *attempt) request() (call *conn.Call) {
 		r.Waits, r.Followed, r.Other = a.wait > 0, a.seen.followed, a.outer
 		call = r.Acquire()
 	}
-	call.Lease = m.terms.Length
+	call.Lease, call.NoEviction = m.terms.Length, !evicts && !r.Record
 	return call
 }
 
@@ -133,6 +134,8 @@ func (a *attempt) judge(call *conn.Call) event {
 		return event{Kind: machine.Deferred, Err: err, Stands: machine.Pause(1, 0, jitter())}
 	case conn.Transient(err):
 		return event{Kind: machine.Failed, Err: err, Took: took(call), Jitter: jitter()}
+	case errors.Is(err, conn.ErrEvicts):
+		return event{Kind: machine.Repeat}
 	case a.lease.forgoRecord(call):
 		a.recordRefusal = conn.Code(err)
 		return event{Kind: machine.Repeat}

@@ -153,6 +153,22 @@ func TestHeldLockIsProtectedOnceThePolicyChanges(t *testing.T) {
 	c.Judge()
 }
 
+// The rival makes its request by the policy that it knew, before the refresh that
+// the request then waits for.
+func TestIdleRivalHeedsAPolicyThatChangedMeanwhile(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t, redistest.Evicting("noeviction")...)
+	rival := harness.Dial(t, s.URL())
+	time.Sleep(3 * time.Second) // until its view is too old to send by
+	s.Must(t, "CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("x"))
+	s.Evict(t)
+	if s.Exists(t, "x") {
+		t.Fatal("the key was not evicted")
+	}
+	harness.WantBusy(t, rival.Mutex("x"))
+}
+
 func TestLockIsProtectedWhereThePolicyCannotBeRead(t *testing.T) {
 	t.Parallel()
 	s := startCache(t)

@@ -42,7 +42,7 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	}
 	harness.WantErr(s, h.Unlock(), lock.ErrLost)
 	s.Unlock(next)
-	harness.Release(s, harness.TakeEventually(t, s.A.Client.Mutex(harness.Name))) // its quarantine is its own
+	harness.Release(s, harness.TakeEventually(t, s.A.Mutex(harness.Name))) // its quarantine is its own
 	harness.WantWorking(s, s.A.Client, b)
 }
 

@@ -97,29 +97,26 @@ func (history History) overlaps(shares []share) (found []Violation) {
 
 // unwitnessed returns the cause of a loss that explains these holds, and that
 // nobody could tell the last one's worker of. That worker dialled after the old
-// server had failed, and every other, the holder included, was under a fault while
-// it waited for a witness. On a server that has been running, nobody waits.
+// server had failed, and until it had, no other was free of faults for as long as
+// a client waits for a witness. On a server that has been running, none waits.
 func (history History) unwitnessed(live []share) Cause {
-	const (
-		witnessWait = 2 * time.Second
-		vouched     = 3 * time.Second // a deposed primary may grant for this long
-	)
 	first, last := live[0], live[len(live)-1]
 	for _, loss := range history.Losses {
-		lastGrant := loss.End
-		if loss.Cause == Failover {
-			lastGrant = lastGrant.Add(vouched)
+		lastGrant, wait := loss.End, 400*time.Millisecond
+		if loss.Cause == Failover { // a deposed primary may grant for a while
+			lastGrant, wait = loss.End.Add(3*time.Second), 1500*time.Millisecond
 		}
 		if first.Asked.After(lastGrant) || last.Joined.Before(loss.Start) {
 			continue
 		}
-		waited, witnesses := Span{loss.End, loss.End.Add(witnessWait)}, 0
-		for host, absences := range history.Absences {
-			if host != last.Host && !slices.ContainsFunc(absences, waited.meets) {
-				witnesses++
-			}
+		if loss.Cause == Replacement && last.Joined.Sub(loss.End) < wait {
+			return loss.Cause
 		}
-		if witnesses == 0 || loss.Cause == Replacement && last.Joined.Sub(loss.End) < time.Second {
+		before, witnessed := Span{loss.End, loss.End.Add(max(wait, last.Joined.Sub(loss.End)))}, false
+		for host, absences := range history.Absences {
+			witnessed = witnessed || host != last.Host && before.longestWithout(absences) >= wait
+		}
+		if !witnessed {
 			return loss.Cause
 		}
 	}

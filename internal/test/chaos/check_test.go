@@ -89,7 +89,10 @@ func TestOnlyAnUnwitnessedLossIsExempt(t *testing.T) {
 		"the rival was there before":     {func(h *History) { h.Holds[1].Joined = second(5) }, ""},
 		"the holder was in reach":        {func(h *History) { h.Absences["holder"] = nil }, ""},
 		"a third worker was in reach":    {func(h *History) { h.Absences["third"] = []Span{{second(1), second(9)}} }, ""},
-		"both came after the restart":    {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, ""},
+		"the holder was in reach for a while": {func(h *History) {
+			h.Absences["holder"], h.Holds[1].Joined = []Span{{second(9), second(11)}, {second(12), second(14)}}, second(13)
+		}, ""},
+		"both came after the restart": {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, ""},
 		"a deposed primary granted one": {func(h *History) {
 			h.Holds[0], h.Losses[0].Cause = held(Exclusive, 12, 14).asked(12), Failover
 		}, Failover},

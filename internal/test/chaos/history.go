@@ -18,6 +18,7 @@ package chaos
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -92,6 +93,16 @@ type Span struct {
 }
 
 func (s Span) meets(other Span) bool { return !s.Start.After(other.End) && !other.Start.After(s.End) }
+
+// longestWithout returns the longest stretch of s that meets none of the others.
+func (s Span) longestWithout(others []Span) (longest time.Duration) {
+	for _, other := range slices.SortedFunc(slices.Values(others), func(a, b Span) int { return a.Start.Compare(b.Start) }) {
+		if s.meets(other) {
+			longest, s.Start = max(longest, other.Start.Sub(s.Start)), other.End
+		}
+	}
+	return max(longest, s.End.Sub(s.Start))
+}
 
 func (s Span) String() string {
 	return s.Start.Format(clockFormat) + " to " + s.End.Format(clockFormat)

@@ -44,6 +44,7 @@ type run struct {
 
 	mu       sync.Mutex
 	injected []injection
+	missed   []injection // not counted, though a failover that failed may have done harm
 	losses   []Loss
 }
 
@@ -84,6 +85,12 @@ func (r *run) note(f injection) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.injected = append(r.injected, f)
+}
+
+func (r *run) noteMiss(f injection) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.missed = append(r.missed, f)
 }
 
 // noteLoss is told that clients can reach the successor of a server that failed
@@ -142,6 +149,9 @@ func (r *run) judge(t *testing.T) tally {
 			t.Fail()
 		}
 	}
+	if i := slices.IndexFunc(violations, func(v Violation) bool { return v.Rule == Exclusion && v.Unwitnessed == "" }); i >= 0 {
+		t.Logf("the servers' logs:\n%s", r.logsBefore(violations[i].At))
+	}
 	return newTally(r.injections(), history.Holds, violations)
 }
 
@@ -160,10 +170,11 @@ func (r *run) leftovers(t *testing.T) (keys []string) {
 }
 
 // faultsBefore lists the faults that may have led to something seen at a moment.
+// The storm must be over.
 func (r *run) faultsBefore(at time.Time) string {
 	var list strings.Builder
-	recent := Span{at.Add(-longLease), at}
-	for _, f := range r.injections() {
+	recent := Span{at.Add(-2 * longLease), at}
+	for _, f := range slices.Concat(r.injected, r.missed) {
 		if f.class != onWorker && f.meets(recent) {
 			fmt.Fprintf(&list, "  %v: %s\n", f.Span, f.name)
 		}
@@ -182,4 +193,21 @@ func (r *run) faultsBefore(at time.Time) string {
 		}
 	}
 	return list.String()
+}
+
+// logsBefore merges what the servers logged around a moment.
+func (r *run) logsBefore(at time.Time) string {
+	const stamp = "02 Jan 2006 15:04:05.000"
+	var lines []string
+	for _, s := range slices.Concat(r.nodes, r.others) {
+		for line := range strings.Lines(s.Log()) {
+			process, rest, _ := strings.Cut(line, " ")
+			when, err := time.ParseInLocation(stamp, rest[:min(len(rest), len(stamp))], time.Local)
+			if err == nil && at.Sub(when) < 3*longLease && when.Sub(at) < lease {
+				lines = append(lines, fmt.Sprintf("  %s %d %s%s", when.Format(clockFormat), s.Port, process, rest[len(stamp):]))
+			}
+		}
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
 }

@@ -97,7 +97,9 @@ func (r *run) runLane(l lane, random *rand.Rand, over func() bool) error {
 			err := f.inject(r, random)
 			if struck = err == nil; struck {
 				r.note(injection{f.name, l.class, Span{start, time.Now()}})
-			} else if !errors.Is(err, errMissed) {
+			} else if errors.Is(err, errMissed) {
+				r.noteMiss(injection{f.name + " (missed)", l.class, Span{start, time.Now()}})
+			} else {
 				return fmt.Errorf("%s: %w", f.name, err)
 			}
 		}

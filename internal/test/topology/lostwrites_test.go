@@ -160,3 +160,18 @@ func wantNoQuarantine(t *testing.T, network *harness.Network, url string, failov
 		t.Errorf("got log %q", lines)
 	}
 }
+
+// The rival's request is made before it can know that the primary evicts.
+func TestFirstAcquireOnAPrimaryThatWasAwayHeedsTheRecord(t *testing.T) {
+	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
+		harness.Take(t.Context(), t, harness.Dial(t, d.URL).Mutex("a"))
+		d.Primary.Evict(t)
+
+		network := harness.NewNetwork(t)
+		route := network.Route(d.Addr(d.Primary))
+		route.Refuse()
+		rival := harness.DialWith(t, lock.Config{Dialer: network.Dial}, d.URL)
+		harness.Must(t, route.Heal())
+		harness.WantBusy(t, rival.Mutex("a"))
+	}, redistest.Evicting("volatile-lru")...)
+}

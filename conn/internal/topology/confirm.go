@@ -126,7 +126,9 @@ func (v *View) count(p *Primary, now time.Time) {
 	}
 	p.Weak = confirm < all
 	suspect := !c.lowSince.IsZero() && p.Vouched.Sub(c.fullAt) >= suspectAfter
-	if c.exposed = p.Weak && !p.Vouched.IsZero() || suspect || c.exposed && live < all; c.exposed {
+	// A replica knows of no migration, so once promoted it takes a key that has
+	// moved for a free lock.
+	if c.exposed = p.Weak && !p.Vouched.IsZero() || suspect || p.Migrating || c.exposed && live < all; c.exposed {
 		c.exposedAt = now
 	}
 	if v.waitsForAll(p) && (failingOver || p.Vouched.IsZero()) {

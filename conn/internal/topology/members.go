@@ -36,6 +36,7 @@ type Shard struct {
 	Slots       [][2]int // in a cluster: first and last, for each range
 	Healthy     bool
 	FailingOver bool
+	Migrating   bool // a slot is moving to or from it; only the node itself says so
 	Replicas    []Replica
 	Hidden      int // replicas that a sentinel can promote, but does not list
 }

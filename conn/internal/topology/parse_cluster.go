@@ -75,7 +75,7 @@ func ParseCluster(from, table string, slots resp.Value) *Opinion {
 			continue
 		}
 		healthy := n.isUp(now) && n.linked
-		o.Shards = append(o.Shards, Shard{Addr: n.addr, ID: n.id, Epoch: n.epoch, Slots: n.slots, Healthy: healthy, Replicas: replicas[n.id]})
+		o.Shards = append(o.Shards, Shard{Addr: n.addr, ID: n.id, Epoch: n.epoch, Slots: n.slots, Healthy: healthy, Migrating: n.migrating, Replicas: replicas[n.id]})
 		if len(n.slots) > 0 {
 			o.Electorate++
 		}
@@ -89,7 +89,7 @@ type clusterNode struct {
 	flags                       []string
 	pinged, ponged              int64 // in ms; pinged is 0 unless a ping is unanswered
 	epoch                       int64
-	linked                      bool
+	linked, migrating           bool
 	slots                       [][2]int
 }
 
@@ -108,7 +108,9 @@ func parseNodes(table string) (nodes []clusterNode) {
 		for _, s := range f[8:] {
 			from, to, _ := strings.Cut(s, "-")
 			first, last := number(from), number(cmp.Or(to, from))
-			if s[0] != '[' && first >= 0 && first <= last && last < slotCount { // [ marks a slot on the move
+			if s[0] == '[' {
+				n.migrating = true
+			} else if first >= 0 && first <= last && last < slotCount {
 				n.slots = append(n.slots, [2]int{int(first), int(last)})
 			}
 		}

@@ -143,7 +143,7 @@ silent 10.0.0.7:1@2 slave p2 89000 88000 9 connected
 		Author: "p1", Votes: true, Electorate: 2, Peers: []string{"seed:5", "replica:5"},
 		Known: []string{"p1", "p2", "p3", "up", "blip", "cut", "silent"},
 		Shards: []Shard{
-			{Addr: "seed:5", ID: "p1", Epoch: 4, Slots: [][2]int{{0, 99}, {200, 200}}, Healthy: true, Replicas: []Replica{
+			{Addr: "seed:5", ID: "p1", Epoch: 4, Slots: [][2]int{{0, 99}, {200, 200}}, Healthy: true, Migrating: true, Replicas: []Replica{
 				{"up", "replica:5", "10.0.0.4:1", Following}, {"blip", "10.0.0.5:1", "10.0.0.5:1", Following}, {"cut", "10.0.0.6:1", "10.0.0.6:1", Down},
 			}},
 			{Addr: "[::2]:1", ID: "p2", Epoch: 9, Slots: [][2]int{{100, 199}}, Healthy: true, Replicas: []Replica{{"silent", "10.0.0.7:1", "10.0.0.7:1", Down}}},

@@ -20,7 +20,7 @@ const (
 const (
 	reasonRestart  = "Redis restarted"
 	reasonStranger = "another server became the primary, and it may lack the last writes"
-	reasonWeak     = "a primary was replaced while a replica did not confirm its writes"
+	reasonWeak     = "a primary was replaced while a replica did not confirm its writes, or a slot was moving"
 	reasonNotice   = "another client saw a restart or failover that may have lost writes"
 )
 

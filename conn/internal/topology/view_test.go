@@ -580,6 +580,18 @@ func TestClusterTellsAFailoverFromAMoveOfSlots(t *testing.T) {
 	}
 }
 
+func TestFailoverDuringAMoveOfSlotsCostsAQuarantine(t *testing.T) {
+	for migrating, want := range map[bool]time.Duration{false: 0, true: lease + VouchFor} {
+		c, old := newClient(t, Cluster, "p"), server("p", "r")
+		source := owning(shard("p", 1, "r", Following), 0, slotCount-1)
+		source.Migrating = migrating
+		c.node("p", old, source)
+		c.sleep(time.Second)
+		c.node("r", promoted("r", old), owning(shard("r", 2, "p", Following), 0, slotCount-1))
+		c.wantPause(want)
+	}
+}
+
 func TestClusterAdmitsOnlyTheNodeThatOwnsTheAddress(t *testing.T) {
 	c, s := newClient(t, Cluster, "p"), owning(shard("p", 1, "r", Following), 0, slotCount-1)
 	c.node("p", server("p", "r"), s)

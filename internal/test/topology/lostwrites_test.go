@@ -175,3 +175,25 @@ func TestFirstAcquireOnAPrimaryThatWasAwayHeedsTheRecord(t *testing.T) {
 		harness.WantBusy(t, rival.Mutex("a"))
 	}, redistest.Evicting("volatile-lru")...)
 }
+
+// The promoted replica lacks the key, and does not know where it went.
+func TestFailoverDuringAMoveOfTheSlotAdmitsNoSecondHolder(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	cluster := redistest.ClusterConfig{Replicas: 1}.Start(t)
+	entry := harness.Entry{Pairing: harness.Pairings[0], Reach: harness.CutOff, Rival: harness.Trying}
+	c := harness.NewContest(t, failoverLease, []harness.Entry{entry})
+	c.Dial(cluster.URL())
+	c.Begin()
+	shard, err := cluster.Shard(entry.Name())
+	harness.Must(t, err)
+	move, err := cluster.BeginMove(entry.Name())
+	harness.Must(t, err)
+	asked := c.Rivals.Commands("INFO")
+	redistest.Eventually(t, "the rival to see the move", func() bool { return c.Rivals.Commands("INFO") >= asked+2*len(cluster.Nodes) })
+	c.Strike(func() {
+		harness.Must(t, move.Migrate(entry.Name()))
+		harness.Must(t, cluster.Failover(shard.Replicas[0]))
+	})
+	c.Judge()
+}

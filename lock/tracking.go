@@ -16,6 +16,10 @@ const (
 	maxTracked = 4096
 	// maxSharers bounds the tracked holds of one key, as each change checks all.
 	maxSharers = 64
+	// checkGap spaces the checks of a key that keeps changing. A shared key changes
+	// with every holder's renewal, so its checks are further apart.
+	checkGap       = 50 * time.Millisecond
+	sharedCheckGap = 2 * time.Second
 	// poll is how often to look again at something that sends no word.
 	poll = time.Second
 )
@@ -101,10 +105,16 @@ func (l *lease) Check() {
 
 func (l *lease) checked(call *conn.Call) {
 	if conn.Transient(l.verify(call)) {
-		l.watch.Recheck(poll)
+		l.watch.Recheck(poll, 0)
 	} else if !call.Tracking { // a refusal may not last
-		l.watch.Recheck(min(l.mutex.terms.Length, defaultLease) / 3)
+		l.watch.Recheck(min(l.mutex.terms.Length, defaultLease)/3, 0)
 	}
 }
 
-func (l *lease) keyChanged() { l.watch.Recheck(0) }
+func (l *lease) keyChanged() {
+	gap := checkGap
+	if l.mutex.kind.Shared {
+		gap = min(l.mutex.terms.Length/16, sharedCheckGap)
+	}
+	l.watch.Recheck(0, gap)
+}

@@ -15,10 +15,8 @@ const (
 
 	// firstCheck is a lease's age at its first check. Shorter holds pay nothing.
 	firstCheck = 100 * time.Millisecond
-	// A lease whose key keeps changing is checked checkBurst times at once, and
-	// then every sixteenth of its length, or every maxCheckGap.
-	checkBurst  = 8
-	maxCheckGap = 2 * time.Second
+	// checkBurst is how many checks in a row need no gap between them.
+	checkBurst = 8
 )
 
 var (
@@ -279,11 +277,10 @@ func (l *Lease) Lose(cause error) {
 	_ = l.update(func(*Watchdog, moment) error { return cause })
 }
 
-// Recheck asks for a call of [Holder.Check] after wait, or later if there have
-// been many of late.
-func (l *Lease) Recheck(wait time.Duration) {
+// Recheck asks for a call of [Holder.Check] after wait. If there have been
+// many of late, they come gap apart.
+func (l *Lease) Recheck(wait, gap time.Duration) {
 	_ = l.update(func(d *Watchdog, now moment) error {
-		gap := min(l.holder.Terms().Length/16, maxCheckGap)
 		if at := max(now.mono+wait, l.checked-(checkBurst-1)*gap); at < l.check {
 			l.check, l.checked = at, max(l.checked, now.mono)+gap
 			d.fileLocked(l, now)

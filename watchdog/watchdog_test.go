@@ -268,7 +268,7 @@ func TestHurryAndChecks(t *testing.T) {
 		fixed := start(t, d, Terms{Name: "a", Length: time.Minute, Fixed: true}, confirm)
 		pass(time.Second)
 		d.Hurry(func(name string) bool { return name == "a" })
-		b.Recheck(50 * time.Millisecond)
+		b.Recheck(50*time.Millisecond, 0)
 		pass(time.Second)
 		if diff := cmp.Diff([]int{1, 0, 0}, []int{len(a.asked), len(b.asked), len(fixed.asked)}); diff != "" {
 			t.Errorf("renewals (-want +got):\n%s", diff)
@@ -284,14 +284,14 @@ func TestRepeatedChangesShareChecks(t *testing.T) {
 		h := start(t, d, Terms{Length: time.Hour}, confirm)
 		for range 2000 {
 			pass(10 * time.Millisecond)
-			h.Recheck(0)
+			h.Recheck(0, 2*time.Second)
 		}
 		if n := len(h.checks); n < 10 || n > checkBurst+10 {
 			t.Errorf("%d checks in 20 s of changes", n)
 		}
 		pass(time.Minute)
-		h.Recheck(time.Minute) // one that is far off must not hold up the next
-		h.Recheck(0)
+		h.Recheck(time.Minute, 0) // one that is far off must not hold up the next
+		h.Recheck(0, 2*time.Second)
 		pass(tick)
 		if last := h.checks[len(h.checks)-1]; last < 80*time.Second {
 			t.Errorf("after a quiet minute, the last check was at %v", last)

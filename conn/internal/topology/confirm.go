@@ -135,7 +135,7 @@ func (v *View) count(p *Primary, now time.Time) {
 		// The replica that is missing may be the next primary.
 		p.Confirm, p.Weak = max(confirm, all), false
 	}
-	p.NeedsVouch = p.Weak && missing
+	p.NeedsVouch = p.Weak && missing || v.dissent(&p.Shard) > 0
 }
 
 // gather sets p.Vouched, and p.Replicas to all that any member lists, each in

@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"slices"
 	"sort" // not slices.SortFunc, which adds 20 KB to a program for each type
 	"time"
@@ -204,7 +205,9 @@ func (v *View) newestShards(old *View) (newest []Shard) {
 		}
 	}
 	all := slices.Concat(preferred, rest)
-	sort.SliceStable(all, func(i, j int) bool { return all[i].Epoch > all[j].Epoch })
+	sort.SliceStable(all, func(i, j int) bool {
+		return cmp.Or(cmp.Compare(all[i].Epoch, all[j].Epoch), v.dissent(&all[j])-v.dissent(&all[i])) > 0
+	})
 	if v.Mode != Cluster {
 		return all[:min(1, len(all))]
 	}
@@ -215,6 +218,20 @@ func (v *View) newestShards(old *View) (newest []Shard) {
 		}
 	}
 	return newest
+}
+
+// dissent counts the sentinels that name another primary than s in its epoch. One
+// that is reset while it leads a failover keeps the new epoch and the old address.
+func (v *View) dissent(s *Shard) (n int) {
+	if v.Mode != Sentinel {
+		return 0
+	}
+	for _, o := range v.opinions {
+		if slices.ContainsFunc(o.Shards, func(other Shard) bool { return other.Epoch == s.Epoch && other.Addr != s.Addr }) {
+			n++
+		}
+	}
+	return n
 }
 
 // assignSlots gives each slot to the first primary that lists it, drops those

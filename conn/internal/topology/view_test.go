@@ -357,6 +357,23 @@ func (c *client) round(s Shard, primary Server, names ...string) {
 	c.dial(s.Addr, primary, nil)
 }
 
+func TestSentinelsThatDifferWithinAnEpoch(t *testing.T) {
+	stale, elected := Shard{Addr: "p", ID: "p", Epoch: 1, Healthy: true}, shard("r", 1, "q", Following)
+	c := newClient(t, Sentinel, "s1")
+	c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", stale)}, Answered{})
+	c.dial("p", server("p"), nil)
+
+	c.take(Probe{Addr: "s2", At: c.now, Opinion: sentinel("s2", elected)})
+	wantEqual(t, c.primary().Addr, "p")
+	c.wantCount(0, false, false)
+
+	c.take(Probe{Addr: "s3", At: c.now, Opinion: sentinel("s3", elected)})
+	c.dial("r", server("r", "q"), nil)
+	wantEqual(t, c.primary().Addr, "r")
+	c.wantCount(1, false, true)
+	c.wantPause(lease + VouchFor)
+}
+
 func TestWeakPrimaryNeedsAQuorumOfDistinctMembers(t *testing.T) {
 	c := newClient(t, Sentinel, "s1")
 	broken := shard("p", 0, "r", Detached)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -218,4 +219,43 @@ func TestDialPassesOverADeadSentinel(t *testing.T) {
 	s := redistest.SentinelConfig{}.Start(t)
 	s.Sentinels[0].Kill()
 	wantOn(t, s.Nodes[0], "a", harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a")))
+}
+
+// A leader that is reset after the promotion keeps the new epoch and the old address.
+func TestSentinelThatWasResetInItsFailoverIsOutvoted(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	group := redistest.SentinelConfig{Replicas: 2}.Start(t)
+	old, leader := group.Nodes[0], group.Sentinels[0]
+	view := func(sentinel *redistest.Server, field string) string {
+		return sentinel.Must(t, "SENTINEL", "MASTER", redistest.MasterName).Field(field).Str
+	}
+	// A replica that cannot follow the new primary keeps the failover going, and
+	// the old primary is not to be demoted.
+	group.Nodes[2].Must(t, "CONFIG", "SET", "masterauth", "wrong")
+	group.Nodes[1].Must(t, "CONFIG", "SET", "masterauth", "wrong")
+	old.Must(t, "ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+	redistest.Eventually(t, "the failover to start", func() bool {
+		_, err := leader.Do("SENTINEL", "FAILOVER", redistest.MasterName)
+		return err == nil
+	})
+	for _, s := range group.Sentinels[1:] {
+		redistest.Eventually(t, "the others to hear of it", func() bool { return view(s, "config-epoch") != "0" })
+	}
+	redistest.Eventually(t, "the replicas to leave", func() bool { return len(old.Must(t, "ROLE").At(2).Elems) == 0 })
+	leader.Must(t, "SENTINEL", "RESET", redistest.MasterName)
+	if view(leader, "port") == view(group.Sentinels[1], "port") {
+		t.Fatal("the failover was over before the reset")
+	}
+
+	network := harness.NewNetwork(t)
+	network.Route(leader.Addr).On(proxy.Any, proxy.Delay(10*time.Millisecond))
+	for range 10 {
+		// A quarantine would only put it off.
+		c := harness.DialWith(t, lock.Config{Dialer: network.Dial, Quarantine: -1}, group.URL())
+		_, _ = c.Mutex("a").TryLock(t.Context()) // the new primary may have nobody to confirm
+		if old.Exists(t, "a") {
+			t.Fatal("the lock was taken on the old primary")
+		}
+	}
 }

@@ -79,16 +79,23 @@ func killSentinel(_ *run, random *rand.Rand, s *redistest.Server) error {
 	return s.Restart()
 }
 
-// elected returns the primary of the highest epoch that any sentinel knows.
+// elected returns the primary that most sentinels name in the highest epoch. They
+// can differ in one, after a reset.
 func (w watched) elected() (primary *redistest.Server) {
-	highest := -1
+	highest, votes := -1, map[*redistest.Server]int{}
 	for _, sentinel := range w.Sentinels {
 		view, _ := sentinel.Do("SENTINEL", "MASTER", redistest.MasterName) // empty if it is away
 		epoch, _ := strconv.Atoi(view.Field("config-epoch").Str)
-		for _, s := range w.Nodes {
-			if strconv.Itoa(s.Port) == view.Field("port").Str && epoch > highest {
-				primary, highest = s, epoch
-			}
+		i := slices.IndexFunc(w.Nodes, func(s *redistest.Server) bool { return strconv.Itoa(s.Port) == view.Field("port").Str })
+		if i < 0 || epoch < highest {
+			continue
+		}
+		if epoch > highest {
+			highest = epoch
+			clear(votes)
+		}
+		if votes[w.Nodes[i]]++; votes[w.Nodes[i]] > votes[primary] {
+			primary = w.Nodes[i]
 		}
 	}
 	return primary

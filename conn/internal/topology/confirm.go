@@ -40,6 +40,10 @@ type countState struct {
 	lowSince time.Time // since when fewer could
 	peak     int       // on a plain URL, the most that there have lately been
 	peakAt   time.Time
+	// A plain URL does not say which followers can be promoted, so one that has
+	// taken another's place does not stand for it.
+	followers []string // all that there have lately been
+	acked     int64    // an offset that a successor must have reached
 
 	// A primary is exposed from when it is weak, for this client or another,
 	// until every replica follows it again.
@@ -103,10 +107,10 @@ func (v *View) count(p *Primary, now time.Time) {
 	}
 	missing := true // a replica that could be promoted may be out of p's sight
 	if v.Mode == Single {
-		if c.settled >= c.peak || now.Sub(c.peakAt) > peakFor {
-			c.peak, c.peakAt = c.settled, now
+		all = max(all, c.notePeak(&p.Server, now))
+		if live >= c.settled {
+			c.acked = p.Server.Acked
 		}
-		all = max(all, c.peak)
 		if p.Server.HadFollowers {
 			all = max(all, 1)
 		}
@@ -136,6 +140,22 @@ func (v *View) count(p *Primary, now time.Time) {
 		p.Confirm, p.Weak = max(confirm, all), false
 	}
 	p.NeedsVouch = p.Weak && missing || v.dissent(&p.Shard) > 0
+}
+
+// notePeak returns how many followers a plain URL's server has lately had.
+func (c *countState) notePeak(s *Server, now time.Time) int {
+	if now.Sub(c.peakAt) > peakFor {
+		c.peak, c.peakAt, c.followers = 0, now, nil
+	}
+	for _, f := range s.Followers {
+		if !slices.Contains(c.followers, f.Addr) {
+			c.followers = append(slices.Clip(c.followers), f.Addr)
+		}
+	}
+	if c.peak = max(c.peak, c.settled, len(c.followers)); c.settled == c.peak {
+		c.peakAt = now
+	}
+	return c.peak
 }
 
 // gather sets p.Vouched, and p.Replicas to all that any member lists, each in

@@ -34,7 +34,8 @@ type Server struct {
 	HasFollowed        bool   // it may have been a replica since it started
 	HadFollowers       bool   // it has lately had a replica, or been one
 
-	Counted   bool // Followers is known
+	Acked     int64 // the least offset that a live follower has confirmed
+	Counted   bool  // Followers is known
 	Followers []Follower
 	Evicts    bool
 	Policy    string // by which it evicts
@@ -76,14 +77,17 @@ func ParseInfo(text string, now time.Time) Server {
 		s.Evicts, s.Policy = policy != "", policy
 	}
 	for i := 0; info["slave"+strconv.Itoa(i)] != ""; i++ {
-		s.Followers = append(s.Followers, parseFollower(info["slave"+strconv.Itoa(i)], s.Offset))
+		f, acked := parseFollower(info["slave"+strconv.Itoa(i)], s.Offset)
+		if s.Followers = append(s.Followers, f); f.Live {
+			s.Acked = min(acked, cmp.Or(s.Acked, acked))
+		}
 	}
 	return s
 }
 
 // parseFollower reads "ip=…,port=…,state=online,offset=…,lag=0". Kvrocks gives
 // no state, lists only those that are in sync, and does not mean seconds by lag.
-func parseFollower(text string, offset int64) Follower {
+func parseFollower(text string, offset int64) (_ Follower, acked int64) {
 	f := map[string]string{}
 	for pair := range strings.SplitSeq(text, ",") {
 		name, value, _ := strings.Cut(pair, "=")
@@ -93,7 +97,7 @@ func parseFollower(text string, offset int64) Follower {
 	return Follower{
 		Addr: net.JoinHostPort(f["ip"], f["port"]),
 		Live: f["state"] == "" || f["state"] == "online" && inTouch && hasLoaded(number(f["offset"]), offset),
-	}
+	}, number(f["offset"])
 }
 
 // hasLoaded reports whether a follower has its copy. One that is loading it is

@@ -65,7 +65,7 @@ second_repl_offset:31
 repl_backlog_active:1
 `, Server{
 			ID: "r", Kind: "standalone", Boot: start.Add(-7250 * time.Millisecond), Clock: start.Add(-7250 * time.Millisecond), Evicts: true, Policy: "volatile-lru",
-			ReplID: "new", PrevReplID: "old", Offset: 90, PrevOffset: 30, HasFollowed: true, HadFollowers: true,
+			ReplID: "new", PrevReplID: "old", Offset: 90, PrevOffset: 30, HasFollowed: true, HadFollowers: true, Acked: 90,
 			Counted: true, Followers: []Follower{{"a:1", true}, {"[::2]:1", false}, {"c:1", false}, {"d:1", false}},
 		}},
 		"a new Valkey replica": {

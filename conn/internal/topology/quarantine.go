@@ -86,7 +86,7 @@ func succession(old *Primary, addr string, s *Server, now time.Time) Loss {
 		return restart(s, now)
 	case !old.count.exposedAt.IsZero() && old.Seen.Sub(old.count.exposedAt) < VouchFor:
 		return Loss{At: now, Extra: VouchFor, Reason: reasonWeak}
-	case old.Confirm > 0 && (followed || unknown):
+	case old.Confirm > 0 && (followed && s.PrevOffset >= old.count.acked || unknown):
 		return Loss{}
 	}
 	return Loss{At: now, Extra: VouchFor, Reason: reasonStranger}

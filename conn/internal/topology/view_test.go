@@ -321,6 +321,23 @@ func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 	c.wantPause(lease + VouchFor)
 }
 
+// A plain URL does not say which follower can be promoted.
+func TestFollowerThatTakesAReplicasPlaceDoesNotStandForIt(t *testing.T) {
+	after := server("p", "follower")
+	after.Acked = 101 // beyond what the replica has
+	for name, first := range map[string]Server{"seen to": server("p", "replica"), "before the client came": after} {
+		t.Run(name, func(t *testing.T) {
+			c := newClient(t, Single, "name")
+			c.dial("name", first, nil)
+			c.sleep(time.Second)
+			c.dial("name", after, nil)
+			c.wantCount(1, first.Acked == 0, true)
+			c.dial("name", promoted("new", after), nil)
+			c.wantPause(lease + VouchFor)
+		})
+	}
+}
+
 func TestReplicaThatWentMissingUnwatchedMayHaveBeenGivenUp(t *testing.T) {
 	for blind, want := range map[time.Duration]time.Duration{time.Second: 0, lowerAfter: lease + VouchFor} {
 		c := newClient(t, Single, "name")

@@ -112,6 +112,9 @@ func (history History) unwitnessed(live []share) Cause {
 		if loss.Cause == Replacement && last.Joined.Sub(loss.End) < wait {
 			return loss.Cause
 		}
+		if last.Granted.Sub(loss.Start) < wait {
+			continue // it did not wait, so a witness had been there
+		}
 		before, witnessed := Span{loss.End, loss.End.Add(max(wait, last.Joined.Sub(loss.End)))}, false
 		for host, absences := range history.Absences {
 			witnessed = witnessed || host != last.Host && before.longestWithout(absences) >= wait

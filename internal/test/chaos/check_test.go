@@ -92,6 +92,7 @@ func TestOnlyAnUnwitnessedLossIsExempt(t *testing.T) {
 		"the holder was in reach for a while": {func(h *History) {
 			h.Absences["holder"], h.Holds[1].Joined = []Span{{second(9), second(11)}, {second(12), second(14)}}, second(13)
 		}, ""},
+		"the newcomer did not wait":   {func(h *History) { h.Losses[0] = Loss{Failover, Span{second(12), second(12)}} }, ""},
 		"both came after the restart": {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, ""},
 		"a deposed primary granted one": {func(h *History) {
 			h.Holds[0], h.Losses[0].Cause = held(Exclusive, 12, 14).asked(12), Failover

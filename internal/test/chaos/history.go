@@ -5,7 +5,7 @@
 // as a [History], and [Check] judges it. All of them run on one machine, so
 // their clocks agree.
 //
-//	go test ./internal/test/chaos                            # about 45 s
+//	go test ./internal/test/chaos                            # about 40 s
 //	go test ./internal/test/chaos -run TestChaos -v -seed 7  # the same choices again
 //	go test ./internal/test/chaos -run TestChaos -v -long -timeout 30m  # 3,000 faults
 //

@@ -294,10 +294,14 @@ func (v *View) donors(old *View, p *Primary) (donors []*Primary) {
 
 // replaces tells a failover from a move of slots, which takes their keys along.
 func (v *View) replaces(p, donor *Primary, wasPrimary bool) bool {
+	wasReplica := slices.ContainsFunc(donor.Replicas, func(r Replica) bool { return r.ID == p.ID })
+	if wasReplica && !wasPrimary {
+		return true // though a node that is importing a slot still lists the donor for it
+	}
 	if slices.ContainsFunc(v.Primaries, func(q Primary) bool { return v.isAbout(&q.Shard, &donor.Shard) && v.Serves(&q) }) {
 		return false
 	}
-	return !wasPrimary || !donor.Healthy || slices.ContainsFunc(donor.Replicas, func(r Replica) bool { return r.ID == p.ID })
+	return !wasPrimary || !donor.Healthy || wasReplica
 }
 
 // Members returns the addresses to ask for opinions.

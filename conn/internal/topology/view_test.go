@@ -626,6 +626,19 @@ func TestFailoverDuringAMoveOfSlotsCostsAQuarantine(t *testing.T) {
 	}
 }
 
+// A node that is importing a slot goes on listing the old primary as its owner.
+func TestFailoverIsNoMoveThoughTheOldPrimarySeemsToKeepASlot(t *testing.T) {
+	c, old := newClient(t, Cluster, "p"), server("p", "r")
+	source := owning(shard("p", 1, "r", Following), 0, slotCount-1)
+	source.Migrating = true
+	c.node("p", old, source)
+	c.sleep(time.Second)
+	heir := owning(Shard{Addr: "r", ID: "r", Epoch: 2, Healthy: true}, 0, slotCount-2)
+	c.node("q", server("q"), owning(Shard{Addr: "p", ID: "p", Epoch: 1, Healthy: true}, slotCount-1, slotCount-1), heir)
+	c.node("r", promoted("r", old), owning(heir, 0, slotCount-1))
+	c.wantPause(lease + VouchFor)
+}
+
 func TestClusterAdmitsOnlyTheNodeThatOwnsTheAddress(t *testing.T) {
 	c, s := newClient(t, Cluster, "p"), owning(shard("p", 1, "r", Following), 0, slotCount-1)
 	c.node("p", server("p", "r"), s)

@@ -176,6 +176,9 @@ func (p *pool) complete(cn *connection, err error) *connection {
 		return cn
 	}
 	p.node.answered()
+	if len(b.calls) < smallBatch {
+		p.near.Store(time.Since(cn.used) < nearLimit)
+	}
 	if b.redirect != 0 {
 		if b.tracking.Kind == resp.Simple {
 			cn.tracksTo = b.redirect

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
@@ -15,6 +16,12 @@ import (
 const (
 	maxBatches = 4   // connections that one pool uses at once
 	maxCalls   = 400 // calls in one batch
+
+	// Fewer calls than smallBatch wait for a server that answers within nearLimit,
+	// for maxDelay at most.
+	smallBatch = 16
+	nearLimit  = 400 * time.Microsecond
+	maxDelay   = 5 * time.Millisecond
 
 	// inlineLimit is how long a caller that can be cancelled blocks in a read.
 	inlineLimit = 10 * time.Millisecond
@@ -38,6 +45,9 @@ type pool struct {
 	idle     []*connection
 	batches  int  // goroutines that are using a connection, or may
 	starting bool // one of them is about to take from the queue
+	timing   bool // endDelay is due
+
+	near atomic.Bool // its last small batch was answered within nearLimit
 }
 
 func (p *pool) push(calls ...*Call) {
@@ -47,14 +57,32 @@ func (p *pool) push(calls ...*Call) {
 	p.startSenderLocked()
 }
 
-// startSenderLocked sees to it that a queued call has a goroutine to take it.
+// startSenderLocked sees to it that a queued call has a goroutine to take it. A
+// few calls to a near server wait for the batch that is out, since one write of
+// many costs both sides far less than many writes of one.
 func (p *pool) startSenderLocked() {
-	// Tracked has one connection, as the server forgets what a closed one watched.
-	if len(p.queue) > 0 && !p.starting && p.batches < maxBatches && (p.class != Tracked || p.batches == 0) {
+	switch {
+	case len(p.queue) == 0 || p.starting || p.batches == maxBatches:
+	case p.batches > 0 && p.class == Tracked: // the server forgets what a closed connection tracked, so it has one
+	case p.batches > 0 && p.class <= Confirmed && len(p.queue) < smallBatch && p.near.Load():
+		if !p.timing {
+			p.timing = true
+			time.AfterFunc(maxDelay, p.endDelay)
+		}
+	default:
 		p.batches++
 		p.starting = true
 		go p.drain()
 	}
+}
+
+// endDelay keeps a batch that hangs from holding up the calls behind it.
+func (p *pool) endDelay() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timing = false
+	p.near.Store(false) // until the next answer says otherwise
+	p.startSenderLocked()
 }
 
 // drain sends what is queued, until nothing is.
@@ -89,7 +117,7 @@ func (p *pool) drain() {
 		if err == nil {
 			err = cn.batch.read(cn)
 		}
-		if cn = p.complete(cn, err); n > maxRun/10 {
+		if cn = p.complete(cn, err); n > 1 {
 			runtime.Gosched() // so that the callers just answered can make the next batch
 		}
 		p.mu.Lock()

@@ -38,7 +38,7 @@ func newGroup(p policy, take taker, members []*Mutex, err error) *Mutex {
 	}
 	first := members[0]
 	m := &Mutex{group: &group{p, members, take}, client: first.client, key: first.key}
-	m.terms.Name, m.wait = first.terms.Name, forever
+	m.terms.Name, m.wait, m.details = first.terms.Name, forever, noDetails
 	for _, member := range members {
 		m.wait = min(m.wait, member.wait)
 	}

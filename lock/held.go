@@ -15,8 +15,8 @@ type Held struct {
 
 	// mu guards what follows. It is never held across I/O or users' code.
 	mu       sync.Mutex
-	err      error        // why it ended
-	work     *workContext // made at first need
+	err      error       // why it ended
+	work     workContext // made at first need
 	onEnd    func()
 	unlocked bool
 }
@@ -63,13 +63,15 @@ func (h *Held) context(parent context.Context) context.Context {
 	h.mu.Lock()
 	work := h.work
 	h.mu.Unlock()
-	if work != nil {
+	if work.ctx != nil {
 		return work.ctx
 	}
-	made := &workContext{}
+	var made workContext
 	made.ctx, made.cancel = context.WithCancelCause(parent)
 	h.mu.Lock()
-	h.work = cmp.Or(h.work, made)
+	if h.work.ctx == nil {
+		h.work = made
+	}
 	work, err := h.work, h.err
 	h.mu.Unlock()
 	if err != nil {
@@ -99,7 +101,7 @@ func (h *Held) end(cause error) (earlier error) {
 	h.err = cmp.Or(earlier, cause)
 	work, onEnd := h.work, h.onEnd
 	h.mu.Unlock()
-	if cause = cmp.Or(earlier, cause); cause != nil && work != nil {
+	if cause = cmp.Or(earlier, cause); cause != nil && work.ctx != nil {
 		work.cancel(cause)
 	}
 	if cause != nil && earlier == nil && onEnd != nil {

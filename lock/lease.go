@@ -16,19 +16,16 @@ import (
 // Its serial number is never used again, so a late request cannot touch another
 // lease. A [Held] is one caller's use of it.
 type lease struct {
-	subject
 	watch   watchdog.Lease
 	token   int64
 	granted time.Duration
+	subject
 
 	// mu guards what follows. It is never held across I/O or users' code.
 	mu      sync.Mutex
 	machine machine.Lease
-	held    *Held       // whom to tell of a loss
-	ending  *ending     // how its release went; made at first need
-	runOut  *time.Timer // stops counting a lost lease as a hold
-	tracked bool
-	lingers bool // its release leaves the rest of a MinHold
+	held    *Held   // whom to tell of a loss
+	ending  *ending // how its release went; made at first need
 }
 
 func newLease(m *Mutex) *lease {
@@ -84,6 +81,9 @@ func (l *lease) passTo(heir *Held) {
 // Terms is part of [watchdog.Holder].
 func (l *lease) Terms() *watchdog.Terms { return &l.mutex.terms }
 
+// Trust is part of [watchdog.Holder].
+func (l *lease) Trust() time.Duration { return l.mutex.kind.Trust }
+
 // Lost is part of [watchdog.Holder]. This is the loss signal.
 //
 // A revoked or vetoed holder still has the name, and only its Unlock frees that
@@ -96,7 +96,7 @@ func (l *lease) Lost(cause error) {
 	l.mu.Lock()
 	effect, held := l.stepLocked(0, machine.LeaseEvent{Kind: machine.Lapsed}), l.held
 	if effect == machine.Signal && left > 0 {
-		l.runOut = time.AfterFunc(left, l.mutex.client.holds.done)
+		l.endingLocked().runOut = time.AfterFunc(left, l.mutex.client.holds.done)
 	}
 	l.mu.Unlock()
 	if effect != machine.Signal {

@@ -16,12 +16,11 @@ import (
 // and options, so it is cheap to make and holds no state.
 type Mutex struct {
 	options
-	client  *Client
-	key     string // the name, after the client's prefix
-	kind    *script.Kind
-	permits int
-	group   *group // for All, Any and Quorum, in place of a kind
-	err     error  // why it cannot be used
+	client *Client
+	key    string // the name, after the client's prefix
+	kind   *script.Kind
+	group  *group // for All, Any and Quorum, in place of a kind
+	err    error  // why it cannot be used
 }
 
 // Mutex returns the mutex called name, which is its key in Redis.
@@ -33,8 +32,10 @@ func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 // is a lease of its own. All who use the name must agree on the number.
 func (c *Client) Semaphore(name string, permits int, opts ...Option) *Mutex {
 	m := c.newMutex(script.Semaphore, name, opts)
-	if m.permits = permits; permits < 1 {
+	if permits < 1 {
 		m.err = m.explain(fmt.Errorf("a semaphore has 1 permit or more, not %d", permits))
+	} else if m.err == nil {
+		m.ownDetails().permits = permits
 	}
 	return m
 }
@@ -60,7 +61,8 @@ func (c *Client) newMutex(kind *script.Kind, name string, opts []Option) *Mutex 
 		return &Mutex{err: errZeroClient}
 	}
 	m := &Mutex{client: c, key: c.prefix + name, kind: kind}
-	m.terms, m.wait = watchdog.Terms{Name: name, Length: defaultLease, Trust: kind.Trust}, forever
+	m.terms, m.wait = watchdog.Terms{Name: name, Length: defaultLease}, forever
+	m.details = noDetails
 	err := m.apply(c.defaults)
 	m.fair = m.fair && kind.Fairly() != nil // as a default, it is for those that can be
 	err = cmp.Or(err, m.apply(opts), m.check())

@@ -27,8 +27,24 @@ type Option func(*options)
 type options struct {
 	terms         watchdog.Terms
 	wait, minHold time.Duration
-	note, holder  string
-	fenced, fair  bool
+	*details
+	fenced, fair bool
+}
+
+// details are the settings that few locks have. They are apart so that the others
+// take less memory.
+type details struct {
+	note, holder string
+	permits      int
+}
+
+var noDetails = &details{} // never changed
+
+func (o *options) ownDetails() *details {
+	if o.details == noDetails {
+		o.details = &details{}
+	}
+	return o.details
 }
 
 // Lease sets how long the lock outlives a holder that has died: 10 ms to a
@@ -77,13 +93,13 @@ func MinHold(d time.Duration) Option {
 // Note stores up to 4 KB with each hold, such as an address or a reason, and the
 // time of its grant. [Mutex.Status] and [Mutex.Watch] show them to anyone.
 func Note(text string) Option {
-	return func(o *options) { o.note = text }
+	return func(o *options) { o.ownDetails().note = text }
 }
 
 // OnlyHolder has [Mutex.Revoke] and [Mutex.ForceUnlock] act on the holder with
 // this ID alone. If it does not hold the lock, they give [ErrNotHeld].
 func OnlyHolder(id string) Option {
-	return func(o *options) { o.holder = cmp.Or(id, "(empty)") } // an empty ID must not mean all
+	return func(o *options) { o.ownDetails().holder = cmp.Or(id, "(empty)") } // an empty ID must not mean all
 }
 
 func (o *options) apply(opts []Option) error {

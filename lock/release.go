@@ -28,7 +28,9 @@ func (l *lease) unlock(_ *Held, why reason) error {
 	}
 
 	cause := l.watch.Stop()
-	l.lingers = why == finished && m.minHold > 0
+	if why == finished && m.minHold > 0 {
+		l.lingerUntil(l.granted + m.minHold)
+	}
 	if l.beginRelease() {
 		c.holds.done()
 	}
@@ -105,7 +107,7 @@ func (l *lease) beginRelease() (counted bool) {
 	c.cleanUps.Add(1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	counted = l.machine.State() == machine.Active || l.runOut != nil && l.runOut.Stop()
+	counted = l.machine.State() == machine.Active || l.ending != nil && l.ending.runOut != nil && l.ending.runOut.Stop()
 	l.stepLocked(c.now(), machine.LeaseEvent{Kind: machine.Dropped})
 	return counted
 }
@@ -123,13 +125,13 @@ func (l *lease) briefly() time.Duration {
 // without the caller.
 func (l *lease) release(patience time.Duration) (listeners int, err error) {
 	c := l.mutex.client
-	began, call := c.now(), l.releaseRequest()
+	deadline, call := c.now()+patience, l.releaseRequest()
 	if patience < c.timeout {
 		c.conn.Send(call, nil)
 	} else {
 		c.conn.Start(context.Background(), call) // may block, for one timeout
 	}
-	if !call.WaitFor(patience - (c.now() - began)) {
+	if !call.WaitFor(deadline - c.now()) {
 		call.Then(func(call *conn.Call) { l.released(call, mayRetry) })
 		return 0, conn.ErrNoAnswer
 	}
@@ -138,7 +140,7 @@ func (l *lease) release(patience time.Duration) (listeners int, err error) {
 	if effect == machine.ReportSuccess {
 		return listeners, nil
 	}
-	return 0, l.awaitEnding(patience - (c.now() - began))
+	return 0, l.awaitEnding(deadline - c.now())
 }
 
 // try says whether a release may be sent again.
@@ -156,10 +158,19 @@ func (l *lease) sendRelease(t try) {
 
 func (l *lease) releaseRequest() *conn.Call {
 	r := l.request()
-	if l.lingers {
-		r.Linger = max(0, l.granted+l.mutex.minHold-l.mutex.client.now())
+	if l.mutex.minHold > 0 {
+		l.mu.Lock()
+		r.Linger = max(0, l.endingLocked().lingersUntil-l.mutex.client.now())
+		l.mu.Unlock()
 	}
 	return r.Release()
+}
+
+// lingerUntil has l's release keep the name taken until then.
+func (l *lease) lingerUntil(end time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.endingLocked().lingersUntil = end
 }
 
 // released takes the outcome of one try.
@@ -181,8 +192,12 @@ func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.Lease
 		c.sweeper.add(m)
 	}
 
+	var now time.Duration // which only a retry depends on
+	if e.Kind == machine.Unanswered {
+		now = c.now()
+	}
 	l.mu.Lock()
-	effect, failures := l.stepLocked(c.now(), e), l.machine.Failures()
+	effect, failures := l.stepLocked(now, e), l.machine.Failures()
 	if effect == machine.ReportSuccess {
 		err = nil
 	}
@@ -197,11 +212,13 @@ func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.Lease
 	return outcome.Listeners, effect
 }
 
-// ending is how a release has gone so far. A lease that is Left with no ending
+// ending is how a lease's end has gone so far. A lease that is Left with no ending
 // was released at the first try.
 type ending struct {
-	err     error
-	decided chan struct{} // closed once callers are to wait no longer
+	lingersUntil time.Duration
+	runOut       *time.Timer // stops counting a lost lease as a hold
+	err          error
+	decided      chan struct{} // closed once callers are to wait no longer
 }
 
 func (l *lease) endingLocked() *ending {

@@ -15,6 +15,7 @@ type subject struct {
 	mutex      *Mutex
 	serial     uint64
 	unrecorded atomic.Bool // the server may have refused the eviction record
+	tracked    bool        // it hears of changes to the key; a lease guards this with its mutex
 }
 
 func (s *subject) id() script.ID { return script.ID{Client: s.mutex.client.id, Serial: s.serial} }

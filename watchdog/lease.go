@@ -32,18 +32,14 @@ type Terms struct {
 	Length   time.Duration
 	Fixed    bool     // it is never renewed
 	Strategy Strategy // may be nil
-	// Trust, if set, is the longest that one confirmation is relied on. A longer
-	// lease is renewed as if it had this length; a fixed one, until its end.
-	Trust time.Duration
-}
-
-func (t *Terms) trusted(length time.Duration) time.Duration {
-	return min(length, cmp.Or(t.Trust, length))
 }
 
 // Holder is what a lease belongs to. None of its methods may block.
 type Holder interface {
 	Terms() *Terms
+	// Trust, unless it is 0, is the longest that one confirmation is relied on. A
+	// longer lease is renewed as if it had this length; a fixed one, until its end.
+	Trust() time.Duration
 	// Renew asks for the lease to last for length. The outcome goes to
 	// [Lease.Confirm], [Lease.Fail] or [Lease.Lose].
 	Renew(length time.Duration, retry bool)
@@ -87,14 +83,18 @@ func (d *Watchdog) Start(l *Lease, holder Holder, sent time.Time) error {
 	if terms.Fixed {
 		l.limit = sent.Sub(d.epoch) + safePart(terms.Length)
 	}
-	d.prolongLocked(l, sent, terms.trusted(terms.Length))
+	d.prolongLocked(l, sent, l.trusted(terms.Length))
 	if now.until(l.stop) < tick {
 		return ErrStale
 	}
 	d.stats.Leases[Initial]++
 	d.emitLocked(Acquired, &d.stats.Acquired, l)
-	d.planLocked(l, sent.Sub(d.epoch)+terms.trusted(terms.Length)/3, now)
+	d.planLocked(l, sent.Sub(d.epoch)+l.trusted(terms.Length)/3, now)
 	return nil
+}
+
+func (l *Lease) trusted(length time.Duration) time.Duration {
+	return min(length, cmp.Or(l.holder.Trust(), length))
 }
 
 // safePart is how much of a lease its holder may use.
@@ -129,7 +129,7 @@ func (l *Lease) renewalLength(now moment) time.Duration {
 	if terms := l.holder.Terms(); !terms.Fixed {
 		return terms.Length
 	}
-	return l.holder.Terms().trusted((l.limit-now.mono)/7*8 + tick)
+	return l.trusted((l.limit-now.mono)/7*8 + tick)
 }
 
 // shortestWait keeps the last retries from crowding together without end.
@@ -242,7 +242,7 @@ func (l *Lease) Extend(sent time.Time, length time.Duration) {
 }
 
 func (d *Watchdog) confirmLocked(l *Lease, sent time.Time, length time.Duration, now moment) {
-	if length = l.holder.Terms().trusted(length); d.prolongLocked(l, sent, length) {
+	if length = l.trusted(length); d.prolongLocked(l, sent, length) {
 		l.failures, l.err = 0, nil
 		d.moveLocked(l, Running)
 		d.stats.RenewalTime.Observe(now.mono - sent.Sub(d.epoch))

@@ -40,6 +40,13 @@ func refuse(h *holder, _ int)  { h.Fail(errDown) }
 
 func (h *holder) Terms() *Terms { return &h.terms }
 
+func (h *holder) Trust() time.Duration {
+	if h.terms.Name == "distrusted" {
+		return 8 * time.Second
+	}
+	return 0
+}
+
 func (h *holder) Renew(length time.Duration, _ bool) {
 	h.mu.Lock()
 	h.length = length
@@ -301,9 +308,9 @@ func TestRepeatedChangesShareChecks(t *testing.T) {
 
 func TestOneConfirmationIsTrustedOnlySoLong(t *testing.T) {
 	bubble(t, func(t *testing.T, d *Watchdog) {
-		fixed := Terms{Length: 8 * time.Minute, Fixed: true, Trust: 8 * time.Second}
+		fixed := Terms{Length: 8 * time.Minute, Fixed: true, Name: "distrusted"}
 		reached, extended, cutOff := start(t, d, fixed, confirm), start(t, d, fixed, confirm), start(t, d, fixed, refuse)
-		renewed := start(t, d, Terms{Length: time.Hour, Trust: 8 * time.Second}, refuse)
+		renewed := start(t, d, Terms{Length: time.Hour, Name: "distrusted"}, refuse)
 		extended.Extend(time.Now(), 16*time.Minute)
 		pass(time.Hour)
 		wantLost(t, reached, Expired, 7*time.Minute-tick, 7*time.Minute)

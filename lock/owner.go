@@ -193,11 +193,20 @@ func (e *entry) unlock(share *Held, why reason) error {
 	if e.leave(share) {
 		return e.base.unlock(why)
 	}
-	patience := e.key.client.timeout
-	if why == unwanted {
-		patience = e.only().briefly()
+	if why == finished {
+		return e.lowerCount()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	done := make(chan error, 1)
+	go func() { done <- e.lowerCount() }()
+	select {
+	case <-done:
+	case <-time.After(e.only().briefly()):
+	}
+	return nil
+}
+
+func (e *entry) lowerCount() error {
+	ctx, cancel := e.key.client.oneTimeout()
 	defer cancel()
 	err := e.storeCount(ctx)
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {

@@ -212,7 +212,7 @@ func (c *Cluster) Settle() error {
 	})
 }
 
-// layout describes who has which slots, and fails if the node sees a flaw.
+// layout describes who has which slots in which epoch, and fails if the node sees a flaw.
 func (c *Cluster) layout(node *Server) (string, error) {
 	info, err := node.Do("CLUSTER", "INFO")
 	if err != nil {
@@ -237,7 +237,10 @@ func (c *Cluster) layout(node *Server) (string, error) {
 		lines = append(lines, fmt.Sprintf("%d-%d %s\n", r.At(0).Int, r.At(1).Int, shard.Primary.Addr))
 	}
 	slices.Sort(lines)
-	return strings.Join(lines, ""), nil
+	// A node that is behind in this takes a slot under an old epoch, and loses it.
+	_, epoch, _ := strings.Cut(info.Str, "cluster_current_epoch:")
+	epoch, _, _ = strings.Cut(epoch, "\r")
+	return strings.Join(lines, "") + "in epoch " + epoch + "\n", nil
 }
 
 // Close stops every node.

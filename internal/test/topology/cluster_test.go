@@ -119,8 +119,8 @@ func TestMutexWorksThroughoutASlotMove(t *testing.T) {
 	wantOn(t, move.To, "a", waiter.Held(t))
 }
 
-// A hand-over releases and acquires in one script, so its key can be gone from a
-// migrating slot halfway through.
+// A lease that passes between local waiters is checked and released wherever its
+// key is by then.
 func TestHandOversWithinAClientSurviveSlotMoves(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()

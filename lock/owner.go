@@ -196,8 +196,11 @@ func (e *entry) unlock(share *Held, why reason) error {
 	if why == finished {
 		return e.lowerCount()
 	}
-	done := make(chan error, 1)
-	go func() { done <- e.lowerCount() }()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = e.lowerCount()
+	}()
 	select {
 	case <-done:
 	case <-time.After(e.only().briefly()):

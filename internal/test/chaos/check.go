@@ -116,8 +116,19 @@ func (history History) unwitnessed(live []share) Cause {
 			continue // it did not wait, so a witness had been there
 		}
 		before, witnessed := Span{loss.End, loss.End.Add(max(wait, last.Joined.Sub(loss.End)))}, false
+		for _, flush := range history.Flushes { // a witness leaves its notice again within a second
+			if again := flush.End.Add(time.Second); flush.meets(Span{loss.End, last.Joined}) && again.After(before.Start) {
+				before.Start = again
+			}
+		}
 		for host, absences := range history.Absences {
-			witnessed = witnessed || host != last.Host && before.longestWithout(absences) >= wait
+			alive := before
+			for _, kill := range history.Kills[host] { // its successor never saw the old server
+				if kill.After(loss.Start) && kill.Before(alive.End) {
+					alive.End = kill
+				}
+			}
+			witnessed = witnessed || host != last.Host && alive.longestWithout(absences) >= wait
 		}
 		if !witnessed {
 			return loss.Cause

@@ -92,6 +92,12 @@ func TestOnlyAnUnwitnessedLossIsExempt(t *testing.T) {
 		"the holder was in reach for a while": {func(h *History) {
 			h.Absences["holder"], h.Holds[1].Joined = []Span{{second(9), second(11)}, {second(12), second(14)}}, second(13)
 		}, ""},
+		"the third worker was replaced": {func(h *History) {
+			h.Absences["third"], h.Kills = nil, map[string][]time.Time{"third": {second(11)}}
+		}, Restart},
+		"the third worker's notice was flushed": {func(h *History) {
+			h.Absences["third"], h.Flushes = nil, []Span{{second(11), second(11)}}
+		}, Restart},
 		"the newcomer did not wait":   {func(h *History) { h.Losses[0] = Loss{Failover, Span{second(12), second(12)}} }, ""},
 		"both came after the restart": {func(h *History) { h.Holds[0] = held(Exclusive, 12, 14).asked(12) }, ""},
 		"a deposed primary granted one": {func(h *History) {

@@ -38,6 +38,7 @@ type host struct {
 	mu       sync.Mutex
 	holds    map[string]Hold
 	absences []Span
+	kills    []time.Time
 	longHold Hold // the latest report of the long lease
 }
 
@@ -103,10 +104,10 @@ func (h *host) record(reports io.ReadCloser) {
 	}
 }
 
-func (h *host) history() ([]Hold, []Span) {
+func (h *host) history() ([]Hold, []Span, []time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Collect(maps.Values(h.holds)), slices.Clone(h.absences)
+	return slices.Collect(maps.Values(h.holds)), slices.Clone(h.absences), slices.Clone(h.kills)
 }
 
 func (h *host) holdsLongLease() bool {
@@ -145,6 +146,9 @@ func (h *host) stop() error {
 
 // crash kills the worker and starts another.
 func (h *host) crash() error {
+	h.mu.Lock()
+	h.kills = append(h.kills, time.Now())
+	h.mu.Unlock()
 	err := h.stop()
 	h.mu.Lock()
 	for id, hold := range h.holds {

@@ -46,6 +46,7 @@ type run struct {
 	injected []injection
 	missed   []injection // not counted, though a failover that failed may have done harm
 	losses   []Loss
+	flushes  []Span
 }
 
 // startRun starts the workers, each with a proxy of its own for every address.
@@ -111,9 +112,10 @@ func (r *run) injections() []injection {
 func (r *run) history() History {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	history := History{Wipes: r.wipes, Losses: slices.Clone(r.losses), Absences: map[string][]Span{}}
+	history := History{Wipes: r.wipes, Losses: slices.Clone(r.losses), Absences: map[string][]Span{}, Kills: map[string][]time.Time{}, Flushes: slices.Clone(r.flushes)}
 	for _, h := range r.hosts {
-		holds, absences := h.history()
+		holds, absences, kills := h.history()
+		history.Kills[h.job.Host] = kills
 		history.Holds, history.Absences[h.job.Host] = append(history.Holds, holds...), absences
 	}
 	return history

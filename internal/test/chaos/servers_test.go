@@ -214,7 +214,12 @@ var evict = fault{"evict under volatile-lru", func(r *run, random *rand.Rand) er
 }}
 
 var flushScripts = fault{"flush the script cache", func(r *run, _ *rand.Rand) error {
-	flushed := false
+	flushed, start := false, time.Now()
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.flushes = append(r.flushes, Span{start, time.Now()})
+	}()
 	for _, s := range primaries(r) {
 		_, err := s.Do("SCRIPT", "FLUSH")
 		flushed = flushed || err == nil

@@ -67,8 +67,13 @@ func TestEachFigureHasItsOwnSeries(t *testing.T) {
 		Leases:      [watchdog.Dead]int{watchdog.Initial: 12, watchdog.Running: 13, watchdog.Retrying: 14, watchdog.Terminating: 15},
 		RenewalTime: watchdog.Histogram{Count: 16},
 		HoldTime:    watchdog.Histogram{Count: 17},
-	}}
+	}, Failed: lock.Failures{Busy: 18, Unavailable: 19, Cancelled: 20, Other: 21}}
 	want := map[string]float64{
+		"acquire_failures_total reason=busy":        18,
+		"acquire_failures_total reason=unavailable": 19,
+		"acquire_failures_total reason=cancelled":   20,
+		"acquire_failures_total reason=other":       21,
+
 		"waiters":                      1,
 		"wait_seconds":                 2,
 		"acquired_total":               3,

@@ -44,7 +44,7 @@ type Server struct {
 // Follower is anything that replicates from a server, and so answers WAIT.
 type Follower struct {
 	Addr string // empty if unknown
-	Live bool   // it has the data and is in touch
+	Live bool   // it has the data and is not lagging
 }
 
 // ParseInfo reads a reply to INFO that arrived at now.

@@ -100,17 +100,38 @@ func TestHoldfastIsStopped(t *testing.T) {
 }
 
 func TestGuardIsKilled(t *testing.T) {
+	scripts := map[string]string{"the command's group": stubborn}
+	if runtime.GOOS == "linux" {
+		// holdfast is never told of this group. Nor is it of the command's own,
+		// if the guard dies just as that starts.
+		scripts["another group"] = `timeout 60 sh -c 'trap "" TERM; echo ready; sleep 60'; echo after`
+	}
+	for name, script := range scripts {
+		t.Run(name, func(t *testing.T) {
+			h, _ := setUp(t)
+			tr := h.trace("echo $PPID >guard; " + script)
+			guard, err := strconv.Atoi(strings.TrimSpace(h.read("guard")))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if err := syscall.Kill(guard, syscall.SIGKILL); err != nil {
+				t.Fatal(err)
+			}
+			tr.wait().says(125, "guard")
+			redistest.Eventually(t, "the command to die", func() bool { return !tr.alive() })
+		})
+	}
+}
+
+func TestKilledGuardSparesAnInheritedChild(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux can trace descendants")
+	}
 	h, _ := setUp(t)
-	tr := h.trace("echo $PPID >guard; " + stubborn)
-	guard, err := strconv.Atoi(strings.TrimSpace(h.read("guard")))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := syscall.Kill(guard, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
-	tr.wait().says(125, "guard")
-	redistest.Eventually(t, "the command to die", func() bool { return !tr.alive() })
+	h.shell(`mkfifo started go done
+		( timeout 60 sh -c ': >started; : <go; echo spared >done' & : <started
+		  exec holdfast run job -c 'kill -KILL $PPID; sleep 60' 2>&- )
+		echo $?; timeout 20 sh -c ': >go; cat done'`).want(0, "125\nspared\n")
 }
 
 func TestLockIsBroken(t *testing.T) {

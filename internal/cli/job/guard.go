@@ -110,7 +110,8 @@ func start(l launch) (int, syscall.Errno) {
 		Files: []uintptr{0, 1, 2},
 		Sys:   &syscall.SysProcAttr{Setpgid: true, Foreground: l.Foreground},
 	}
-	adopt(attr.Sys)
+	adoptOrphans()
+	dieWithParent(attr.Sys)
 	pid, err := syscall.ForkExec(l.Path, l.Args, attr)
 	if errors.Is(err, syscall.ENOEXEC) {
 		// As in a shell, a script may leave out its #! line.

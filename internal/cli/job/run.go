@@ -24,6 +24,13 @@ const stopDelay = 100 * time.Millisecond
 // may still be dying, so the lock must be left to run out. After any other
 // error the command has not started.
 func Run(spec Spec) (Result, error) {
+	// The orphans of a guard that is killed are to come here. They could not be
+	// told from those of a shell that became this process by exec.
+	adopting := !hasChildren()
+	if adopting {
+		adoptOrphans()
+	}
+
 	witness, stopWitness, err := startWitness()
 	if err != nil {
 		return Result{}, err
@@ -49,8 +56,30 @@ func Run(spec Spec) (Result, error) {
 	defer s.tty.close()
 	result, err := s.supervise(receive[report](gob.NewDecoder(reports)))
 	_, _ = guard.Wait() // its last report has said all there is to know
+	if err != nil {
+		killOrphans(s.group, adopting)
+	}
 	s.tty.reclaim(s.group)
 	return result, err
+}
+
+// hasChildren reaps one child that has ended, if there is any.
+func hasChildren() bool {
+	_, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+	return err == nil
+}
+
+// killOrphans kills what a dead guard has left. The command's group is 0 if the
+// guard did not live to report it, and is then found as the others are.
+func killOrphans(command int, adopted bool) {
+	if command != 0 {
+		_ = syscall.Kill(-command, syscall.SIGKILL)
+	}
+	if adopted {
+		for _, group := range strayGroups(syscall.Getpgrp()) {
+			_ = syscall.Kill(-group, syscall.SIGKILL)
+		}
+	}
 }
 
 // guardPipe makes a pipe, of which this process reads or writes one end. The
@@ -130,9 +159,6 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 		case r, ok := <-reports:
 			switch {
 			case !ok:
-				if s.group != 0 {
-					_ = syscall.Kill(-s.group, syscall.SIGKILL)
-				}
 				return Result{}, ErrGuardDied
 			case r.Event == started:
 				s.group = r.Group

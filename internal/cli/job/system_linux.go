@@ -9,13 +9,15 @@ import (
 	"syscall"
 )
 
-// adopt makes this process the parent of the command's orphans, so that it can
-// find and reap them, and has the kernel kill the command if this process dies.
-func adopt(command *syscall.SysProcAttr) {
+// adoptOrphans makes this process the parent of its descendants' orphans, so
+// that it can find and reap them.
+func adoptOrphans() {
 	const setChildSubreaper = 36
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, setChildSubreaper, 1, 0)
-	command.Pdeathsig = syscall.SIGKILL
 }
+
+// dieWithParent has the kernel kill the command if this process dies.
+func dieWithParent(command *syscall.SysProcAttr) { command.Pdeathsig = syscall.SIGKILL }
 
 // process is the start of /proc/PID/stat.
 type process struct{ parent, group, session, foreground int }

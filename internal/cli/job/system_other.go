@@ -10,8 +10,10 @@ import (
 	"syscall"
 )
 
-// adopt does nothing: here init reaps the command's orphans.
-func adopt(*syscall.SysProcAttr) {}
+// adoptOrphans does nothing: here init reaps the command's orphans.
+func adoptOrphans() {}
+
+func dieWithParent(*syscall.SysProcAttr) {}
 
 func foregroundGroup() int {
 	out, _ := exec.Command("/bin/ps", "-o", "tpgid=", "-p", strconv.Itoa(os.Getpid())).Output()

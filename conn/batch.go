@@ -23,16 +23,17 @@ type batch struct {
 
 	view     *view // by which it is sent
 	primary  *topology.Primary
-	replicas int   // what its WAIT asks for; 0 if it has none
-	redirect int64 // the client that its CLIENT TRACKING names; 0 if it has none
+	replicas int              // what its WAIT asks for; 0 if it has none
+	listing  topology.Listing // by which it asks whom that WAIT has counted
+	redirect int64            // the client that its CLIENT TRACKING names; 0 if it has none
 
-	acks, tracking resp.Value // the replies to those two
+	acks, followers, tracking resp.Value // the replies to those three
 }
 
 // send writes cn's batch, less the calls that are held back.
 func (p *pool) send(cn *connection) error {
 	c, b := p.node.client, &cn.batch
-	b.out, b.replicas, b.redirect = b.out[:0], 0, 0
+	b.out, b.replicas, b.listing, b.redirect = b.out[:0], 0, topology.Unlisted, 0
 	if b.holdBack(cn.used); len(b.calls) == 0 {
 		return nil
 	}
@@ -54,10 +55,7 @@ func (p *pool) send(cn *connection) error {
 		}
 	}
 	if b.replicas > 0 {
-		// WAIT covers the writes of its own connection. It gives up early, so
-		// that a slow replica is not taken for a dead primary.
-		limit := max(1, (min(c.config.Timeout, DefaultTimeout) / 6).Milliseconds())
-		b.out = resp.AppendCommand(b.out, "WAIT", strconv.Itoa(b.replicas), strconv.FormatInt(limit, 10))
+		c.askConfirmation(b)
 	}
 	return cn.write(cn.used.Add(c.config.Timeout), b.out)
 }
@@ -155,6 +153,7 @@ func (b *batch) read(cn *connection) (err error) {
 		}
 	}
 	b.acks = next(b.replicas > 0)
+	b.followers = next(b.listing != topology.Unlisted)
 	if err == nil && cn.in.Buffered() {
 		err = fmt.Errorf("%w: a reply that nobody asked for", resp.ErrProtocol)
 	}

@@ -3,6 +3,7 @@ package conn
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -11,6 +12,25 @@ import (
 )
 
 var errUnvouched = errors.New("a replica that can be promoted is missing, and nobody confirms that this server is still the primary")
+
+// askConfirmation ends b with WAIT, which covers the writes of its own connection.
+// It gives up early, so that a slow replica is not taken for a dead primary.
+//
+// WAIT counts any follower, even one that has attached since the last refresh. So
+// unless the user has set the count, the server then lists them.
+func (c *Client) askConfirmation(b *batch) {
+	limit := max(1, (min(c.config.Timeout, DefaultTimeout) / 6).Milliseconds())
+	b.out = resp.AppendCommand(b.out, "WAIT", strconv.Itoa(b.replicas), strconv.FormatInt(limit, 10))
+	if c.config.Replicas == 0 {
+		b.listing = b.primary.Server.ListedBy
+	}
+	switch b.listing {
+	case topology.ByInfo:
+		b.out = resp.AppendCommand(b.out, "INFO", "replication")
+	case topology.ByRole:
+		b.out = resp.AppendCommand(b.out, "ROLE")
+	}
+}
 
 // confirm returns nil if the writes of b, which was sent at that time, count.
 func (c *Client) confirm(b *batch, sent time.Time) error {
@@ -29,8 +49,8 @@ func (c *Client) confirm(b *batch, sent time.Time) error {
 		if denied {
 			c.warnOnce("WAIT is denied, so a failover can lose a lock", err)
 			err = nil
-		} else if err == nil && b.acks.Int < int64(b.replicas) {
-			err = fmt.Errorf("%d of %d answered in time", b.acks.Int, b.replicas)
+		} else if err == nil {
+			err = b.shortfall()
 		}
 	}
 	if err == nil && !p.Counts(sent) {
@@ -39,6 +59,18 @@ func (c *Client) confirm(b *batch, sent time.Time) error {
 	if err != nil {
 		c.requestRefresh()
 		return fmt.Errorf("%w: %w", ErrUnconfirmed, err)
+	}
+	return nil
+}
+
+// shortfall returns nil if b's WAIT has counted enough of the replicas that it was for.
+func (b *batch) shortfall() error {
+	needed := b.replicas + b.primary.Unexpected(topology.ParseFollowers(b.followers))
+	if b.acks.Int < int64(needed) {
+		return fmt.Errorf("%d of %d answered in time", b.acks.Int, needed)
+	}
+	if err := b.followers.Err(); Transient(err) {
+		return err
 	}
 	return nil
 }

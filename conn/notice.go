@@ -39,6 +39,12 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 				lookup.Found = append(lookup.Found, notice)
 			}
 		}
+		if len(lookup.Found) == 0 && p.Server.WasPromoted() {
+			if replies, err = n.ask(cn, command{"CLIENT", "LIST", "TYPE", "replica"}); err != nil {
+				return err
+			}
+			lookup.Followed = topology.ParseOldestClient(replies[0].Str)
+		}
 		v = n.client.apply(lookup)
 		if p = v.At(n.addr); p == nil || p.Generation != cn.generation {
 			return nil

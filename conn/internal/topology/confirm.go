@@ -36,6 +36,7 @@ func (c Confirmation) String() string { return [...]string{"required", "denied",
 // countState is how the number of confirming replicas has moved.
 type countState struct {
 	settled  int       // how many can confirm; it rises at once and falls slowly
+	members  []string  // the followers that settled stands for, where they are listed
 	fullAt   time.Time // when that many last could
 	lowSince time.Time // since when fewer could
 	peak     int       // on a plain URL, the most that there have lately been
@@ -96,14 +97,18 @@ func (v *View) count(p *Primary, now time.Time) {
 	failingOver := v.gather(p, now)
 	live, able, all := v.census(p, now)
 
-	c := &p.count
+	// A follower that takes another's place counts as one more, so the other is
+	// missed like any replica that has gone.
+	c, present := &p.count, slices.DeleteFunc(liveAddrs(p.Server.Followers), p.isDown)
+	c.members = slices.Concat(c.members, without(present, c.members))
+	c.settled = max(c.settled, len(c.members))
 	switch {
 	case able >= c.settled:
 		c.settled, c.fullAt, c.lowSince = able, p.Seen, time.Time{}
 	case c.lowSince.IsZero():
 		c.lowSince = now
 	case p.Vouched.Sub(c.lowSince) >= lowerAfter:
-		c.settled, c.lowSince = able, time.Time{}
+		c.settled, c.members, c.lowSince = able, present, time.Time{}
 	}
 	missing := true // a replica that could be promoted may be out of p's sight
 	if v.Mode == Single {
@@ -207,11 +212,10 @@ func (v *View) census(p *Primary, now time.Time) (live, able, all int) {
 	}
 	unlisted := 0
 	for _, f := range p.Server.Followers {
-		i := slices.IndexFunc(p.Replicas, func(r Replica) bool { return r.Peer == f.Addr })
-		if i < 0 && f.Addr != "" {
+		if f.Addr != "" && !slices.ContainsFunc(p.Replicas, func(r Replica) bool { return r.Peer == f.Addr }) {
 			unlisted++
 		}
-		if f.Live && (i < 0 || p.Replicas[i].State != Down) {
+		if f.Live && !p.isDown(f.Addr) {
 			live++
 		}
 	}
@@ -226,6 +230,38 @@ func (v *View) census(p *Primary, now time.Time) (live, able, all int) {
 		live = len(following)
 	}
 	return live, len(following) + unlisted, all
+}
+
+// isDown reports whether the members have given up on the follower at addr.
+func (p *Primary) isDown(addr string) bool {
+	return slices.ContainsFunc(p.Replicas, func(r Replica) bool { return r.Peer == addr && r.State == Down })
+}
+
+// Unexpected returns how many of these followers have come since p was seen. WAIT
+// may have counted each in the place of a replica.
+func (p *Primary) Unexpected(followers []Follower) int {
+	return len(without(liveAddrs(followers), liveAddrs(p.Server.Followers)))
+}
+
+func liveAddrs(followers []Follower) (addrs []string) {
+	for _, f := range followers {
+		if f.Live && f.Addr != "" {
+			addrs = append(addrs, f.Addr)
+		}
+	}
+	return addrs
+}
+
+// without removes from addrs one for each of the others, since followers may
+// announce the same address.
+func without(addrs, others []string) []string {
+	addrs = slices.Clone(addrs)
+	for _, other := range others {
+		if i := slices.Index(addrs, other); i >= 0 {
+			addrs = slices.Delete(addrs, i, i+1)
+		}
+	}
+	return addrs
 }
 
 // waitsForAll reports whether writes to p wait for every replica that keeps up.

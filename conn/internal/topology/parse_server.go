@@ -34,12 +34,26 @@ type Server struct {
 	HasFollowed        bool   // it may have been a replica since it started
 	HadFollowers       bool   // it has lately had a replica, or been one
 
-	Acked     int64 // the least offset that a live follower has confirmed
-	Counted   bool  // Followers is known
+	Acked     int64   // the least offset that a live follower has confirmed
+	Counted   bool    // Followers is known
+	ListedBy  Listing // and so are their addresses, unless this is Unlisted
 	Followers []Follower
 	Evicts    bool
 	Policy    string // by which it evicts
 }
+
+// WasPromoted reports whether s may have been a replica before it was a primary.
+func (s *Server) WasPromoted() bool { return s.PrevReplID != "" && s.HasFollowed }
+
+// Listing is the command by which a server lists its followers.
+type Listing uint8
+
+// The commands.
+const (
+	Unlisted Listing = iota
+	ByInfo
+	ByRole
+)
 
 // Follower is anything that replicates from a server, and so answers WAIT.
 type Follower struct {
@@ -62,7 +76,9 @@ func ParseInfo(text string, now time.Time) Server {
 		Offset:       number(info["master_repl_offset"]),
 		HasFollowed:  info["total_net_repl_input_bytes"] != "0", // before Redis 7, a restart names no predecessor
 		HadFollowers: info["repl_backlog_active"] == "1",
-		Counted:      info["role"] != "",
+	}
+	if info["role"] != "" {
+		s.Counted, s.ListedBy = true, ByInfo
 	}
 	if id := info["master_replid2"]; strings.Trim(id, "0") != "" {
 		s.PrevReplID, s.PrevOffset = id, number(info["second_repl_offset"])-1
@@ -121,7 +137,10 @@ func (s *Server) ReadTime(t resp.Value, now time.Time) {
 
 // ReadRole adds what a reply to ROLE says.
 func (s *Server) ReadRole(role resp.Value) {
-	s.Counted, s.Replica = role.Kind == resp.Array, s.Replica || role.At(0).Str == "slave"
+	if role.Kind == resp.Array {
+		s.Counted, s.ListedBy = true, ByRole
+	}
+	s.Replica = s.Replica || role.At(0).Str == "slave"
 	for _, f := range role.At(2).Elems { // host, port, offset
 		s.Followers = append(s.Followers, Follower{
 			Addr: net.JoinHostPort(f.At(0).Str, f.At(1).Str),
@@ -136,6 +155,23 @@ func (s *Server) ReadWait(acks resp.Value) {
 	for range min(acks.Int, 1000) {
 		s.Followers = append(s.Followers, Follower{Live: true})
 	}
+}
+
+// ParseFollowers reads a reply to either kind of [Listing].
+func ParseFollowers(reply resp.Value) []Follower {
+	s := ParseInfo(reply.Str, time.Time{})
+	s.ReadRole(reply)
+	return s.Followers
+}
+
+// ParseOldestClient returns the greatest age in a reply to CLIENT LIST.
+func ParseOldestClient(text string) (oldest time.Duration) {
+	for field := range strings.FieldsSeq(text) {
+		if seconds, ok := strings.CutPrefix(field, "age="); ok {
+			oldest = max(oldest, time.Duration(number(seconds))*time.Second)
+		}
+	}
+	return oldest
 }
 
 // gone reports whether a server has been out of touch for too long to count.

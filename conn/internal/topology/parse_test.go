@@ -66,15 +66,15 @@ repl_backlog_active:1
 `, Server{
 			ID: "r", Kind: "standalone", Boot: start.Add(-7250 * time.Millisecond), Clock: start.Add(-7250 * time.Millisecond), Evicts: true, Policy: "volatile-lru",
 			ReplID: "new", PrevReplID: "old", Offset: 90, PrevOffset: 30, HasFollowed: true, HadFollowers: true, Acked: 90,
-			Counted: true, Followers: []Follower{{"a:1", true}, {"[::2]:1", false}, {"c:1", false}, {"d:1", false}},
+			Counted: true, ListedBy: ByInfo, Followers: []Follower{{"a:1", true}, {"[::2]:1", false}, {"c:1", false}, {"d:1", false}},
 		}},
 		"a new Valkey replica": {
 			"server_mode:cluster\nrole:slave\nmaster_replid2:0000\nsecond_repl_offset:-1\ntotal_net_repl_input_bytes:0\nmaxmemory:0\nmaxmemory_policy:allkeys-lru\n",
-			Server{Kind: "cluster", Replica: true, Counted: true},
+			Server{Kind: "cluster", Replica: true, Counted: true, ListedBy: ByInfo},
 		},
 		"Kvrocks, whose lag is in writes": {
 			"role:master\nslave0:ip=a,port=1,offset=0,lag=500\nmaster_repl_offset:500\n",
-			Server{Offset: 500, HasFollowed: true, Counted: true, Followers: []Follower{{"a:1", true}}},
+			Server{Offset: 500, HasFollowed: true, Counted: true, ListedBy: ByInfo, Followers: []Follower{{"a:1", true}}},
 		},
 		"miniredis": {"# Clients\nconnected_clients:1\n", Server{HasFollowed: true}},
 	} {
@@ -88,7 +88,7 @@ func TestServerWithoutInfo(t *testing.T) {
 	var byRole, byWait Server
 	byRole.ReadHello(array(append(words("mode standalone role master id").Elems, resp.Value{Int: 9})...))
 	byRole.ReadRole(array(resp.Value{Str: "master"}, resp.Value{Int: 50}, array(words("a 1 50"), words("b 1 0"))))
-	wantEqual(t, byRole, Server{Kind: "standalone", ClientID: 9, Counted: true, Followers: []Follower{{"a:1", true}, {"b:1", false}}})
+	wantEqual(t, byRole, Server{Kind: "standalone", ClientID: 9, Counted: true, ListedBy: ByRole, Followers: []Follower{{"a:1", true}, {"b:1", false}}})
 
 	byWait.ReadRole(resp.Value{Kind: resp.Failure, Str: "NOPERM"})
 	wantEqual(t, byWait, Server{})

@@ -200,6 +200,9 @@ type Lookup struct {
 	At         time.Time // before it was sent
 	Found      []Notice
 	Denied     bool
+	// Followed is for how long a replica has been connected. A promotion
+	// disconnects them all, so it is at least that old.
+	Followed time.Duration
 }
 
 func (r Lookup) apply(v *View, now time.Time) {
@@ -223,12 +226,12 @@ func (r Lookup) apply(v *View, now time.Time) {
 		}
 	}
 
-	young := now.Sub(p.Server.Boot) < v.Quarantine+time.Second
+	lately := v.Quarantine + time.Second
+	young := now.Sub(p.Server.Boot) < lately
 	if p.Server.Boot.IsZero() {
 		young = !r.Denied // a restart would have emptied the cache
 	}
-	// A promotion has no date, so only a notice can show that it is long past.
-	promoted := p.Server.PrevReplID != "" && p.Server.HasFollowed && !r.Denied
+	promoted := p.Server.WasPromoted() && r.Followed < lately && !r.Denied
 	switch waited := r.At.Sub(p.identity.first); {
 	case has(cleared):
 		p.History = Known

@@ -298,6 +298,15 @@ func TestFirstClientOfAPromotedServerWaitsForAWitness(t *testing.T) {
 	}
 }
 
+func TestReplicaThatHasLongFollowedDatesAPromotion(t *testing.T) {
+	for age, want := range map[time.Duration]time.Duration{0: WitnessWait, 30 * time.Second: WitnessWait, 31 * time.Second: 0} {
+		c, s := newClient(t, Single, "name"), promoted("new", server("old", "replica"))
+		c.take(Probe{Addr: "name", At: c.now, Dialled: true, Server: &s})
+		c.take(Lookup{Generation: c.primary().Generation, At: c.now, Followed: age})
+		c.wantPause(want)
+	}
+}
+
 func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 	c := newClient(t, Single, "name")
 	c.dial("name", server("p", "replica"), nil)
@@ -325,16 +334,34 @@ func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 func TestFollowerThatTakesAReplicasPlaceDoesNotStandForIt(t *testing.T) {
 	after := server("p", "follower")
 	after.Acked = 101 // beyond what the replica has
-	for name, first := range map[string]Server{"seen to": server("p", "replica"), "before the client came": after} {
-		t.Run(name, func(t *testing.T) {
-			c := newClient(t, Single, "name")
-			c.dial("name", first, nil)
-			c.sleep(time.Second)
-			c.dial("name", after, nil)
-			c.wantCount(1, first.Acked == 0, true)
-			c.dial("name", promoted("new", after), nil)
-			c.wantPause(lease + VouchFor)
-		})
+	t.Run("seen to", func(t *testing.T) {
+		c := newClient(t, Single, "name")
+		c.dial("name", server("p", "replica"), nil)
+		c.sleep(time.Second)
+		c.dial("name", after, nil)
+		c.wantCount(2, false, true)
+		c.sleep(lowerAfter)
+		c.dial("name", after, nil)
+		c.wantCount(1, true, true)
+		c.dial("name", promoted("new", after), nil)
+		c.wantPause(lease + VouchFor)
+	})
+	t.Run("before the client came", func(t *testing.T) {
+		c := newClient(t, Single, "name")
+		c.dial("name", after, nil)
+		c.wantCount(1, false, true)
+		c.dial("name", promoted("new", after), nil)
+		c.wantPause(lease + VouchFor)
+	})
+}
+
+func TestEachFollowerThatTheViewLacksIsUnexpected(t *testing.T) {
+	p := Primary{Server: server("p", "replica", "tool")}
+	p.Server.Followers = append(p.Server.Followers, Follower{Addr: "loading"})
+	for want, now := range [][]string{{"tool"}, {"replica", "loading"}, {"tool", "tool", "other"}} {
+		if got := p.Unexpected(server("p", now...).Followers); got != want {
+			t.Errorf("%d of %q are unexpected, want %d", got, now, want)
+		}
 	}
 }
 

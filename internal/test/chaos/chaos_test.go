@@ -93,11 +93,6 @@ func TestChaos(t *testing.T) {
 		storms.Go(func() {
 			t.Run(r.name, func(t *testing.T) {
 				lanes := matching(*kinds, append([]lane{workerLane, workerLane}, r.lanes...))
-				if !*long && *kinds == "" {
-					// A failover within a refresh of a new follower can give two holders:
-					// see docs/guarantees.md. Only the runs that look for faults risk that.
-					lanes = slices.DeleteFunc(lanes, func(l lane) bool { return l.faults[0].name == attachingAFollower })
-				}
 				if err := r.storm(lanes, func() bool { return enough(r, lanes) }); err != nil {
 					t.Error(err)
 				}

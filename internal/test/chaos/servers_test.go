@@ -229,12 +229,10 @@ var flushScripts = fault{"flush the script cache", func(r *run, _ *rand.Rand) er
 
 var cacheFaults = []fault{evict, evict, evict, flushScripts}
 
-const attachingAFollower = "attach a follower that cannot be promoted"
-
 // attachFollower is a fault in which a server that nobody will promote confirms
 // a primary's writes, as a migration tool does.
 func attachFollower(follower *redistest.Server) fault {
-	return fault{attachingAFollower, func(r *run, random *rand.Rand) error {
+	return fault{"attach a follower that cannot be promoted", func(r *run, random *rand.Rand) error {
 		servers := primaries(r)
 		if len(servers) == 0 {
 			return errMissed

@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"regexp"
 	"testing"
 	"time"
 
@@ -138,6 +139,24 @@ func TestFailoverByNameToAConfirmingReplicaHasNoQuarantine(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A client that waits for a witness looks for its notice again and again.
+func TestFirstClientOfAServerPromotedLongAgoDoesNotWait(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	old, successor := replicatedPair(t)
+	successor.Must(t, "REPLICAOF", "NO", "ONE")
+	harness.Must(t, old.Follow(successor))
+	harness.Must(t, successor.AwaitReplicas(1))
+	redistest.Eventually(t, "the promotion to be older than the quarantine", func() bool {
+		return regexp.MustCompile(` age=([3-9]|\d\d)`).MatchString(successor.Must(t, "CLIENT", "LIST", "TYPE", "replica").Str)
+	})
+
+	network := harness.NewNetwork(t)
+	c := harness.DialWith(t, lock.Config{Dialer: network.Dial, Quarantine: time.Second}, successor.URL())
+	harness.Release(t, harness.Take(t.Context(), t, c.Mutex("a")))
+	harness.Equal(t, "lookups of notices", 1, network.Commands("SCRIPT"))
 }
 
 // wantNoQuarantine checks that after a failover a hold stands, and that an old

@@ -3,7 +3,6 @@ package fuzz
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"runtime"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/holdfast/holdfast/internal/test/simulation/memredis"
 	"github.com/holdfast/holdfast/resp"
 )
 
@@ -75,28 +75,6 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
-// appendValue writes v as a server would.
-func appendValue(dst []byte, v resp.Value) []byte {
-	switch v.Kind {
-	case resp.Simple:
-		return append(dst, "+"+v.Str+"\r\n"...)
-	case resp.Failure:
-		return append(dst, "-"+v.Str+"\r\n"...)
-	case resp.Integer:
-		return fmt.Appendf(dst, ":%d\r\n", v.Int)
-	case resp.Bulk:
-		return resp.AppendBulk(dst, v.Str)
-	case resp.Array:
-		dst = resp.AppendArray(dst, len(v.Elems))
-		for _, elem := range v.Elems {
-			dst = appendValue(dst, elem)
-		}
-		return dst
-	default:
-		return append(dst, "$-1\r\n"...)
-	}
-}
-
 // FuzzRoundTrip checks that whatever can be read can be written and read again.
 func FuzzRoundTrip(f *testing.F) {
 	for _, stream := range streams {
@@ -106,7 +84,7 @@ func FuzzRoundTrip(f *testing.F) {
 		want, _ := readAll(bytes.NewReader(stream))
 		var written []byte
 		for _, v := range want {
-			written = appendValue(written, v)
+			written = memredis.AppendValue(written, v)
 		}
 		got, err := readAll(bytes.NewReader(written))
 		if !errors.Is(err, io.EOF) {

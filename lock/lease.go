@@ -71,6 +71,12 @@ func (l *lease) start(sent time.Time, token int64) error {
 	return nil
 }
 
+func (l *lease) holder() *Held {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.held
+}
+
 // passTo makes heir the lease's holder.
 func (l *lease) passTo(heir *Held) {
 	l.mu.Lock()

@@ -2,6 +2,7 @@ package lock
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -32,10 +33,13 @@ type queue struct {
 	client *Client
 	key    queueKey
 
-	machine machine.Queue[*waiter] // these four are guarded by the client's mutex
+	machine machine.Queue[*waiter] // these five are guarded by the client's mutex
 	known   bool                   // to more than its founder, so it cannot be used again
 	needs   machine.Needs
 	version uint64 // of needs
+	offered *lease // the last that a local holder was done with
+
+	checks atomic.Int32 // calls of Unlock that wait for word of a lease that they offered
 
 	mu          sync.Mutex // guards what follows
 	met         uint64     // the version of needs that it stands for
@@ -58,18 +62,42 @@ func (q *queue) step(e *event) {
 	q.run(&o)
 }
 
-// offer tells the queue that l's holder is done, and reports whether the lease
-// passed to a waiter. The heir is its holder before it can see its own state.
-func (q *queue) offer(l *lease, length time.Duration) (passed bool) {
-	q.client.mu.Lock()
-	now := q.client.now()
-	o := q.stepLocked(now, &event{Kind: machine.Unlocking, Lease: length, Age: now - l.granted})
-	if o.Passed {
-		l.passTo(o.Wake[0].held)
+// offer is what has become of a lease whose holder is done.
+type offer uint8
+
+const (
+	declined offer = iota
+	standing       // for the next waiter that comes
+	taken
+)
+
+// expects reports whether a caller may be about to join: one that has passed the
+// lease on is still in Unlock. q may be nil.
+func (q *queue) expects() bool { return q != nil && q.checks.Load() > 0 }
+
+// offer tells the queue that h is done with l, unless l has passed on already.
+// q may be nil.
+func (q *queue) offer(l *lease, h *Held, expected bool) offer {
+	if q == nil {
+		return declined
 	}
-	q.client.mu.Unlock()
+	c, length := q.client, l.offerable()
+	c.mu.Lock()
+	var o outcome
+	if now := c.now(); l.holder() == h {
+		q.offered = l
+		o = q.stepLocked(now, &event{Kind: machine.Unlocking, Lease: length, Age: now - l.granted, Expected: expected})
+	}
+	state, heir := q.machine.State(), l.holder()
+	c.mu.Unlock()
 	q.run(&o)
-	return o.Passed
+	switch {
+	case heir != h:
+		return taken
+	case state == machine.Offering:
+		return standing
+	}
+	return declined
 }
 
 // queueAt returns the queue with that key, or nil.
@@ -96,6 +124,9 @@ func (c *Client) foundLocked(key queueKey, rules machine.Rules) *queue {
 func (q *queue) stepLocked(now time.Duration, e *event) outcome {
 	retired := q.machine.State() == machine.Retired
 	o := outcome{effects: q.machine.Step(now, e)}
+	if o.Heir != nil { // which is the holder before it can see its own state
+		q.offered.passTo(o.Heir.Caller.held)
+	}
 	if !retired && q.machine.State() == machine.Retired {
 		delete(q.client.queues, q.key)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -14,17 +15,24 @@ import (
 )
 
 // unlock tells the story of Unlock. The caller's context has ended already. The
-// lease passes to a local waiter if it can, and is released if not.
-func (l *lease) unlock(_ *Held, why reason) error {
+// lease passes to a local waiter if it can, and is released if not. If one is only
+// expected, the offer stands while Redis is asked whether the field is there.
+func (l *lease) unlock(h *Held, why reason) error {
 	m, c := l.mutex, l.mutex.client
 	q := c.queueAt(m.queueKey())
 	c.cleanUps.Add(1) // before the hold is no longer counted, or Shutdown could come between
 	defer c.cleanUps.done()
-	if q != nil && q.offer(l, l.offerable()) {
+	patience := c.timeout - m.outage()
+	if offer := q.offer(l, h, why == finished && q.expects()); offer != declined {
 		if why == unwanted {
 			return nil
 		}
-		return l.confirmPassed()
+		began := c.now()
+		err := l.confirmOffered(q)
+		if offer == taken || q.offer(l, h, false) == taken {
+			return err
+		}
+		patience -= c.now() - began
 	}
 
 	cause := l.watch.Stop()
@@ -34,7 +42,6 @@ func (l *lease) unlock(_ *Held, why reason) error {
 	if l.beginRelease() {
 		c.holds.done()
 	}
-	patience := c.timeout - m.outage()
 	if cause != nil || why == unwanted {
 		patience = l.briefly() // the caller has its answer already
 	}
@@ -60,10 +67,13 @@ func (l *lease) offerable() time.Duration {
 	return l.mutex.passable()
 }
 
-// confirmPassed asks Redis whether the field is there, so that a holder that has
-// passed its lease on learns of a loss like any other.
-func (l *lease) confirmPassed() error {
+// confirmOffered asks Redis whether the field is there, so that a holder that
+// passes its lease on learns of a loss like any other.
+func (l *lease) confirmOffered(q *queue) error {
 	m, c := l.mutex, l.mutex.client
+	q.checks.Add(1)
+	defer q.checks.Add(-1)
+	runtime.Gosched() // or the heir would wait for this goroutine's write
 	ctx, cancel := c.oneTimeout()
 	defer cancel()
 	_, err := l.update(ctx, func(r *script.Request) *conn.Call { return r.Check(conn.Plain) })

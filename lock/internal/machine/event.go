@@ -32,7 +32,7 @@ const (
 	Changed   // the server reports a change to the key
 	Alarm     // [Effects.Alarm] has come
 	Probed    // with Stands, which is 0 if the key is absent, and Tracked
-	Unlocking // a local holder is done: with the Lease that it offers, and its Age
+	Unlocking // a local holder is done: with the Lease that it offers, its Age, and Expected
 	Released  // its release has had its first outcome: with Listeners
 	Closed    // with Err
 )
@@ -45,6 +45,7 @@ type Event[C any] struct {
 	Jitter  Jitter
 
 	Residue   bool // this try may have left something in Redis
+	Expected  bool // an earlier holder is still in Unlock, and may ask again
 	Tracked   bool
 	Room      int
 	Listeners int
@@ -56,9 +57,9 @@ type Event[C any] struct {
 
 // Effects is what the engine does after a step, once it has unlocked.
 type Effects[C any] struct {
-	Wake   []C  // callers whose state changed, but for the event's own
-	Passed bool // the offered lease went to Wake[0]
-	Probe  bool // read the key's TTL, and ask for word of its next change
+	Wake  []C         // callers whose state changed, but for the event's own
+	Heir  *Attempt[C] // to which the offered lease went
+	Probe bool        // read the key's TTL, and ask for word of its next change
 	Needs
 }
 

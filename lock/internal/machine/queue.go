@@ -28,6 +28,7 @@ const (
 	Ready     QueueState = iota // the lock may be free: attempts ask, as far as there is room
 	Waiting                     // it is busy: until a message or the next poll
 	Backoff                     // Redis is away, or too many clients listen: until a set time
+	Offering                    // a local holder is done, and its lease passes to the next that joins
 	Releasing                   // a local holder's release is under way
 	Yielding                    // it was released, and other clients go first
 	Retired                     // the queue is empty, and takes no more events
@@ -138,6 +139,9 @@ func (s *step[C]) join(a *Attempt[C]) {
 	a.joined, a.foundBusy = s.now, errors.Is(s.last, ErrBusy) && (s.line.head != nil || s.state != Ready)
 	s.line.push(a)
 	s.markIfOverdue(a)
+	if s.state == Offering && s.now < s.due && s.canInherit(s.line.head) {
+		s.pass(s.line.head)
+	}
 }
 
 // expire never gives an attempt an answer from well before it joined.

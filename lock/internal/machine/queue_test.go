@@ -218,6 +218,31 @@ func TestLeasePassesWithinTheTurnAndThenOthersGoFirst(t *testing.T) {
 	s.want(Ready, Holding, Inherited, Asking)
 }
 
+func TestLeaseIsKeptForAnExpectedWaiterUntilTheTurnEnds(t *testing.T) {
+	for name, test := range map[string]struct {
+		meanwhile func(*script)
+		queue     QueueState
+		late      AttemptState
+	}{
+		"it comes":            {func(*script) {}, Waiting, Inherited},
+		"it comes too late":   {func(s *script) { s.now += turn }, Offering, Queued},
+		"the offer is closed": {func(s *script) { s.do(event{Kind: Unlocking, Lease: lease}) }, Releasing, Queued},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t, mutex)
+			a := s.join(Never)
+			s.join(Never)
+			s.do(event{Kind: Granted, Attempt: a})
+			s.do(event{Kind: Unlocking, Lease: lease})
+			s.do(event{Kind: Unlocking, Lease: lease, Expected: true})
+			s.want(Offering, Holding, Inherited)
+			test.meanwhile(s)
+			s.join(Never)
+			s.want(test.queue, Holding, Inherited, test.late)
+		})
+	}
+}
+
 func TestLeaseDoesNotPassToOtherTermsOrAWaiterThatRedisMayKnow(t *testing.T) {
 	for name, setUp := range map[string]func(*script, *attempt){
 		"other terms": func(s *script, a *attempt) { a.Accepts = time.Minute; s.refuse(a) },
@@ -226,7 +251,7 @@ func TestLeaseDoesNotPassToOtherTermsOrAWaiterThatRedisMayKnow(t *testing.T) {
 	} {
 		s := newScript(t, mutex)
 		setUp(s, s.join(Never))
-		if s.do(event{Kind: Unlocking, Lease: lease}); s.last.Passed {
+		if s.do(event{Kind: Unlocking, Lease: lease}); s.last.Heir != nil {
 			t.Errorf("%s: the lease passed", name)
 		}
 	}

@@ -10,18 +10,19 @@ import (
 )
 
 var (
-	queueNames   = []string{"Ready", "Waiting", "Backoff", "Releasing", "Yielding", "Retired"}
+	queueNames   = []string{"Ready", "Waiting", "Backoff", "Offering", "Releasing", "Yielding", "Retired"}
 	attemptNames = []string{"Queued", "Asking", "Holding", "Inherited", "Undoing", "Done"}
 )
 
 // transitions is every move of a queue or an attempt, as docs/architecture.md
 // draws them.
 var transitions = map[string][]string{
-	"Ready":     {"Waiting", "Backoff", "Releasing", "Yielding", "Retired"},
-	"Waiting":   {"Ready", "Backoff", "Releasing", "Yielding", "Retired"},
-	"Backoff":   {"Ready", "Waiting", "Releasing", "Yielding", "Retired"},
-	"Releasing": {"Ready", "Waiting", "Backoff", "Yielding", "Retired"},
-	"Yielding":  {"Ready", "Waiting", "Backoff", "Releasing", "Retired"},
+	"Ready":     {"Waiting", "Backoff", "Releasing", "Yielding", "Offering", "Retired"},
+	"Waiting":   {"Ready", "Backoff", "Releasing", "Yielding", "Offering", "Retired"},
+	"Backoff":   {"Ready", "Waiting", "Releasing", "Yielding", "Offering", "Retired"},
+	"Releasing": {"Ready", "Waiting", "Backoff", "Yielding", "Offering", "Retired"},
+	"Yielding":  {"Ready", "Waiting", "Backoff", "Releasing", "Offering", "Retired"},
+	"Offering":  {"Ready", "Waiting", "Releasing", "Yielding", "Retired"},
 	"Queued":    {"Asking", "Inherited", "Undoing", "Done"},
 	"Asking":    {"Queued", "Holding", "Undoing", "Done"},
 }
@@ -29,7 +30,7 @@ var transitions = map[string][]string{
 // TestRandomEvents gives queues any event that the engine could, in any order.
 func TestRandomEvents(t *testing.T) {
 	seen := map[string]bool{}
-	for seed := range uint64(6000) {
+	for seed := range uint64(30_000) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		s := newScript(t, []Rules{mutex, shared, {Poll: time.Second, Private: true}}[seed%3])
 		for s.join(Never); s.queue.State() != Retired && len(s.attempts) < 20; {
@@ -57,7 +58,7 @@ func isAsking(a *attempt) bool { return a.state == Asking }
 func (s *script) randomEvent(r *rand.Rand) event {
 	e := event{
 		Kind: EventKind(r.IntN(int(Closed))), Err: errDown, Jitter: Jitter(r.Uint32()),
-		Residue: r.IntN(4) == 0, Tracked: r.IntN(2) == 0, Listeners: r.IntN(2 * crowd),
+		Residue: r.IntN(4) == 0, Tracked: r.IntN(2) == 0, Expected: r.IntN(2) == 0, Listeners: r.IntN(2 * crowd),
 		Stands: time.Duration(r.IntN(3)) * lease, Lease: lease, Age: time.Duration(r.IntN(2)) * time.Second,
 	}
 	if s.queue.rules.Shared {
@@ -105,7 +106,7 @@ func (s *script) randomStep(r *rand.Rand, seen map[string]bool) error {
 			return fmt.Errorf("attempt %d moved and was not woken", i)
 		case moved && a.state == Holding && (e.Kind != Granted || a != e.Attempt):
 			return fmt.Errorf("attempt %d holds with no grant", i)
-		case moved && a.state == Inherited && (!s.last.Passed || s.last.Wake[0] != i || a.residue):
+		case moved && a.state == Inherited && (s.last.Heir != a || a.residue || e.Kind != Unlocking && queueBefore != Offering):
 			return fmt.Errorf("attempt %d inherited no lease", i)
 		case a.state == Done && a.residue, (a.state >= Undoing) != (a.err != nil):
 			return fmt.Errorf("attempt %d ended as %+v", i, a)

@@ -20,29 +20,43 @@ const (
 // of its own it lets each listener go first once, which makes them take turns,
 // and keeps them from all asking at once.
 type turns struct {
-	ahead int  // messages to let pass before asking
-	alone bool // no other client heard its last release
+	ahead   int           // messages to let pass before asking
+	alone   bool          // no other client heard its last release
+	offered time.Duration // the length of the lease that a local holder is done with
 }
 
-// unlocking passes the lease to the next waiter, within the client's turn. One
-// that Redis may know by its own field cannot take another.
+// unlocking keeps the lock in this client for the rest of its turn. The lease
+// passes to the next waiter if it can, or is kept for one that is expected.
 func (s *step[C]) unlocking() {
 	limit := turn
 	if s.turns.alone {
 		limit = loneTurn
 	}
-	a, e := s.line.head, &s.event
-	switch {
+	e := &s.event
+	s.turns.offered = e.Lease
+	switch passes := e.Lease != 0 && e.Age < limit; {
 	case s.rules.Shared:
-	case a != nil && a.state == Queued && !a.residue && e.Lease != 0 && e.Lease == a.Accepts && e.Age < limit:
-		s.finish(a, Inherited)
-		s.effects.Passed = true
-		s.reply(ErrBusy)
-		s.wait(Never)
+	case passes && s.canInherit(s.line.head):
+		s.pass(s.line.head)
+	case passes && s.line.head == nil && e.Expected:
+		s.sleep(Offering, s.now+limit-e.Age)
 	default:
 		s.turns.ahead = 0
 		s.sleep(Releasing, s.now+s.rules.Poll)
 	}
+}
+
+// canInherit reports whether a may have the offered lease. One that Redis may know
+// by its own field cannot take another.
+func (s *step[C]) canInherit(a *Attempt[C]) bool {
+	return a != nil && a.state == Queued && !a.residue && a.Accepts == s.turns.offered
+}
+
+func (s *step[C]) pass(heir *Attempt[C]) {
+	s.finish(heir, Inherited)
+	s.effects.Heir = heir
+	s.reply(ErrBusy)
+	s.wait(Never)
 }
 
 func (s *step[C]) released() {

@@ -52,11 +52,8 @@ type LeaseEffect uint8
 const (
 	Nothing       LeaseEffect = iota
 	Signal                    // end the holder's context
-	Release                   // send the release
-	Retry                     // send it again after a pause
-	ReportSuccess             // these three end the release
-	ReportLoss
-	ReportFailure
+	Retry                     // send the release again after a pause
+	ReportSuccess             // the release is over, and its caller gets no error
 )
 
 // State returns where l stands.
@@ -76,10 +73,8 @@ func (l *Lease) Step(now time.Duration, e LeaseEvent) LeaseEffect {
 		return Signal
 	case e.Kind == Dropped && l.state < Leaving:
 		l.state, l.until = Leaving, now+l.longest
-		return Release
 	case e.Kind == Detached && l.state == Active:
 		l.state = Left
-		return ReportSuccess
 	case e.Kind >= Found && l.state == Leaving:
 		return l.released(now, e)
 	}
@@ -93,11 +88,8 @@ func (l *Lease) released(now time.Duration, e LeaseEvent) LeaseEffect {
 		return Retry
 	}
 	l.state = Left
-	switch {
-	case e.Kind == Found, e.Kind == NotFound && l.repeated:
+	if e.Kind == Found || e.Kind == NotFound && l.repeated {
 		return ReportSuccess
-	case e.Kind == NotFound:
-		return ReportLoss
 	}
-	return ReportFailure
+	return Nothing
 }

@@ -16,13 +16,13 @@ func TestEveryLeaseTransition(t *testing.T) {
 	}
 	moves := map[move]result{
 		{Active, Lapsed}:      {Lost, Signal},
-		{Active, Dropped}:     {Leaving, Release},
-		{Active, Detached}:    {Left, ReportSuccess},
-		{Lost, Dropped}:       {Leaving, Release},
+		{Active, Dropped}:     {Leaving, Nothing},
+		{Active, Detached}:    {Left, Nothing},
+		{Lost, Dropped}:       {Leaving, Nothing},
 		{Leaving, Found}:      {Left, ReportSuccess},
-		{Leaving, NotFound}:   {Left, ReportLoss},
+		{Leaving, NotFound}:   {Left, Nothing},
 		{Leaving, Unanswered}: {Leaving, Retry},
-		{Leaving, Denied}:     {Left, ReportFailure},
+		{Leaving, Denied}:     {Left, Nothing},
 	}
 	for from := Active; from <= Left; from++ {
 		for kind := Asked; kind <= Denied; kind++ {
@@ -47,18 +47,18 @@ func TestReleaseIsTriedForTheLongestTTLEverAsked(t *testing.T) {
 	if l.Step(time.Hour, LeaseEvent{Kind: Unanswered}) != Retry || l.Failures() != 1 {
 		t.Error("it gave up while Redis could have the field")
 	}
-	if l.Step(time.Hour+time.Minute, LeaseEvent{Kind: Unanswered}) != ReportFailure {
+	if l.Step(time.Hour+time.Minute, LeaseEvent{Kind: Unanswered}) != Nothing || l.State() != Left {
 		t.Error("it goes on for ever")
 	}
 }
 
 func TestFindingNothingIsNoLossIfAnEarlierTryMayHaveRun(t *testing.T) {
-	for mayHaveRun, want := range map[bool]LeaseEffect{true: ReportSuccess, false: ReportLoss} {
+	for mayHaveRun, want := range map[bool]LeaseEffect{true: ReportSuccess, false: Nothing} {
 		l := Lease{state: Leaving, until: time.Second}
 		l.Step(0, LeaseEvent{Kind: Unanswered, MayHaveRun: mayHaveRun})
 		l.Step(0, LeaseEvent{Kind: Unanswered})
-		if got := l.Step(0, LeaseEvent{Kind: NotFound}); got != want {
-			t.Errorf("with MayHaveRun %t: effect %d, want %d", mayHaveRun, got, want)
+		if got := l.Step(0, LeaseEvent{Kind: NotFound}); got != want || l.State() != Left {
+			t.Errorf("with MayHaveRun %t: effect %d in state %d, want %d in state %d", mayHaveRun, got, l.State(), want, Left)
 		}
 	}
 }

@@ -13,8 +13,7 @@ const retryTick = 25 * time.Millisecond
 // goroutine, while it has any.
 type retrier struct {
 	mu      sync.Mutex
-	waiting []retry
-	running bool
+	waiting []retry // nil while there is no goroutine
 }
 
 type retry struct {
@@ -26,11 +25,10 @@ func (r *retrier) add(l *lease, pause time.Duration) {
 	c := l.mutex.client
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.waiting = append(r.waiting, retry{l, c.now() + pause})
-	if !r.running {
-		r.running = true
+	if r.waiting == nil {
 		go r.run(c)
 	}
+	r.waiting = append(r.waiting, retry{l, c.now() + pause})
 }
 
 // run sends each release when it is due. Close makes all due, for one last try.
@@ -60,8 +58,8 @@ func (r *retrier) take(by time.Duration) (due []*lease, more bool) {
 		}
 		return next.due <= by
 	})
-	if r.running = len(r.waiting) > 0; !r.running {
+	if len(r.waiting) == 0 {
 		r.waiting = nil
 	}
-	return due, r.running
+	return due, r.waiting != nil
 }

@@ -13,11 +13,11 @@ type waiter struct {
 	machine machine.Attempt[*waiter] // guarded by the client's mutex
 	seen    progress                 // machine, as of this goroutine's last step
 
-	held     *Held // what the caller gets if a lease passes to it
-	queue    *queue
-	began    time.Duration
-	wake     chan struct{} // made before it is first Queued
-	deadline *time.Timer
+	held    *Held // what the caller gets if a lease passes to it
+	queue   *queue
+	began   time.Duration
+	wake    chan struct{}    // made before it is first Queued
+	expired <-chan time.Time // made at its first sleep, if its wait has an end
 }
 
 // progress is what a caller needs to know of its attempt.
@@ -67,17 +67,13 @@ func (w *waiter) awaitTurn(ctx context.Context) bool {
 
 // sleep waits until the queue has news, the wait is over or the caller leaves.
 func (w *waiter) sleep(ctx context.Context) {
-	var expired <-chan time.Time
-	if w.deadline == nil && w.machine.Deadline != machine.Never {
-		w.deadline = time.NewTimer(w.machine.Deadline - w.queue.client.now())
-	}
-	if w.deadline != nil {
-		expired = w.deadline.C
+	if w.expired == nil && w.machine.Deadline != machine.Never {
+		w.expired = time.After(w.machine.Deadline - w.queue.client.now())
 	}
 	select {
 	case <-w.wake:
 		w.step(&event{Kind: machine.Woke})
-	case <-expired:
+	case <-w.expired:
 		w.step(&event{Kind: machine.Expired})
 	case <-ctx.Done():
 		w.cancel(ctx)

@@ -106,10 +106,7 @@ func (c *Client) NewCall(class Class, script *Script, key string) *Call {
 
 // NewCommand returns a call of a plain command, for the node that has key.
 func (c *Client) NewCommand(class Class, key string, args ...string) *Call {
-	call, _ := c.calls.Get().(*Call)
-	if call == nil {
-		call = &Call{client: c, done: make(chan struct{}, 1)}
-	}
+	call := c.calls.Get().(*Call)
 	call.class, call.key = class, key
 	for _, arg := range args {
 		call.Arg(arg)

@@ -32,7 +32,7 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	c := m.client
 	c.attempts.Add(1)
 	defer c.attempts.done()
-	a := c.newAttempt()
+	a := c.spareAttempts.Get().(*attempt)
 	defer c.recycle(a)
 	a.claim, a.lease = how, newLease(m)
 	a.held, a.machine.Accepts = a.lease.held, m.passable()
@@ -57,13 +57,6 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	}
 	a.undo(ctx)
 	return nil, m.explain(a.seen.err)
-}
-
-func (c *Client) newAttempt() *attempt {
-	if a, ok := c.spareAttempts.Get().(*attempt); ok {
-		return a
-	}
-	return &attempt{}
 }
 
 // recycle keeps an attempt that nothing else can refer to: it never slept, and

@@ -118,6 +118,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 		epoch:    time.Now(),
 		queues:   map[queueKey]*queue{},
 	}
+	c.spareAttempts.New = func() any { return &attempt{} }
 	c.startLifecycle()
 	var err error
 	c.conn, err = conn.Config{

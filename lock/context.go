@@ -64,7 +64,7 @@ func (m *Mutex) Token(ctx context.Context) (token int64, ok bool) {
 	if m.unusable() != nil {
 		return 0, false
 	}
-	for member := range m.alternatives() {
+	for member := range m.alternatives {
 		for _, l := range member.leasesIn(ctx) {
 			return l.token, l.mutex.fenced
 		}

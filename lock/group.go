@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"math/rand/v2"
 	"time"
 )
@@ -69,15 +68,13 @@ func (g *group) busyWith(locked int) bool {
 }
 
 // alternatives yields the single locks whose Held can be m's own.
-func (m *Mutex) alternatives() iter.Seq[*Mutex] {
-	return func(yield func(*Mutex) bool) {
-		m.walk(func(g *group) bool { return g.policy == oneMember }, yield)
-	}
+func (m *Mutex) alternatives(yield func(*Mutex) bool) {
+	m.walk(func(g *group) bool { return g.policy == oneMember }, yield)
 }
 
 // singles yields every single lock in m.
-func (m *Mutex) singles() iter.Seq[*Mutex] {
-	return func(yield func(*Mutex) bool) { m.walk(func(*group) bool { return true }, yield) }
+func (m *Mutex) singles(yield func(*Mutex) bool) {
+	m.walk(func(*group) bool { return true }, yield)
 }
 
 func (m *Mutex) walk(enter func(*group) bool, yield func(*Mutex) bool) (more bool) {

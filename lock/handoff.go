@@ -79,7 +79,7 @@ func (m *Mutex) Resume(ctx context.Context, ticket string) (*Held, error) {
 	if err := m.unusable(); err != nil {
 		return nil, err
 	}
-	for member := range m.alternatives() {
+	for member := range m.alternatives {
 		if t, ok := script.ParseTicket(member.key, ticket); ok && member.kind.Detachable() {
 			return member.resume(ctx, t)
 		}

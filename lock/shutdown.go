@@ -69,7 +69,7 @@ func (c *Client) beginClose() {
 		c.dog.Close(ErrClosed)
 		go func() {
 			defer close(c.closed)
-			ctx, cancel := context.WithTimeout(context.Background(), c.timeout)
+			ctx, cancel := c.oneTimeout()
 			defer cancel()
 			_ = cmp.Or(c.attempts.awaitZero(ctx), c.cleanUps.awaitZero(ctx))
 			c.conn.Close()

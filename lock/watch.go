@@ -101,7 +101,7 @@ func (m *Mutex) observe(ctx context.Context, round func(*watcher) (done bool, _ 
 		return err
 	}
 	w := &watcher{changed: make(chan struct{}, 1)}
-	for single := range m.singles() {
+	for single := range m.singles {
 		single.client.awaited.add(single.key, w)
 		defer single.client.awaited.remove(single.key, w)
 	}

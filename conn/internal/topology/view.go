@@ -155,16 +155,5 @@ func (v *View) RoutesLike(other *View) bool {
 		func(a, b Primary) bool { return a.Addr == b.Addr && a.Generation == b.Generation })
 }
 
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
+func later(times ...time.Time) time.Time   { return slices.MaxFunc(times, time.Time.Compare) }
+func earlier(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }

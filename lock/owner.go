@@ -196,15 +196,12 @@ func (e *entry) unlock(share *Held, why reason) error {
 	if why == finished {
 		return e.lowerCount()
 	}
-	done := make(chan struct{})
+	wait, done := context.WithTimeout(context.Background(), e.only().briefly())
 	go func() {
-		defer close(done)
+		defer done()
 		_ = e.lowerCount()
 	}()
-	select {
-	case <-done:
-	case <-time.After(e.only().briefly()):
-	}
+	<-wait.Done()
 	return nil
 }
 

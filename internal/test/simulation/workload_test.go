@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/lock"
@@ -41,6 +42,7 @@ type job struct {
 
 var jobs = append(jobsOfKinds(),
 	kind{label: "semaphore", open: semaphore("pool", 3), uses: []use{{name: "pool", permits: 3}}}.job(),
+	job{"burst", (*worker).burst},
 	job{"downgrade", (*worker).downgrade},
 	job{"FixedLease", (*worker).extend},
 	job{"MinHold", (*worker).runCronJob},
@@ -96,6 +98,30 @@ func pick[V any](random *rand.Rand, from []V) V { return from[random.IntN(len(fr
 
 func (w *worker) newClaim(k kind) *claim {
 	return &claim{kind: k, host: w.host, owner: w, asked: time.Now()}
+}
+
+// burst has some goroutines of one host take a mutex again and again, mostly for
+// less than a round trip, so that one lease passes among them.
+func (w *worker) burst(ctx context.Context) {
+	k := kinds[0]
+	k.label = "burst"
+	var peers sync.WaitGroup
+	for i := range 2 + w.random.IntN(3) {
+		peer := &worker{run: w.run, host: w.host, name: fmt.Sprint(w.name, "/", i), random: rand.New(rand.NewPCG(w.random.Uint64(), 0))}
+		ownerless, cancel := context.WithCancel(w.Context())
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		peers.Go(func() {
+			for range 1 + peer.random.IntN(6) {
+				h := peer.newClaim(k)
+				if held := peer.acquire(ownerless, h, k.open(w.host.process).Lock, false); held != nil {
+					time.Sleep(peer.upTo(roundTrip))
+					peer.unlock(h, held)
+				}
+			}
+		})
+	}
+	peers.Wait()
 }
 
 // step is something to do under a lock.

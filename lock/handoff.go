@@ -51,7 +51,7 @@ func (h *Held) Detach(ctx context.Context) (ticket string, err error) {
 func (l *lease) detach(ctx context.Context) error {
 	m, c := l.mutex, l.mutex.client
 	if l.watch.Stop() != nil {
-		return l.unlock(nil, unwanted)
+		return l.unlock(l.holder(), unwanted)
 	}
 	defer c.holds.done()
 	_, err := l.update(ctx, func(r *script.Request) *conn.Call {

@@ -16,23 +16,28 @@ import (
 
 // unlock tells the story of Unlock. The caller's context has ended already. The
 // lease passes to a local waiter if it can, and is released if not. If one is only
-// expected, the offer stands while Redis is asked whether the field is there.
+// expected, the offer stands while Redis is asked whether the field is there, for
+// one turn at most.
 func (l *lease) unlock(h *Held, why reason) error {
 	m, c := l.mutex, l.mutex.client
 	q := c.queueAt(m.queueKey())
 	c.cleanUps.Add(1) // before the hold is no longer counted, or Shutdown could come between
 	defer c.cleanUps.done()
 	patience := c.timeout - m.outage()
-	if offer := q.offer(l, h, why == finished && q.expects()); offer != declined {
-		if why == unwanted {
-			return nil
-		}
+	offer := q.offer(l, h, why == finished && q.expects())
+	if offer == standing {
 		began := c.now()
-		err := l.confirmOffered(q)
-		if offer == taken || q.offer(l, h, false) == taken {
+		err := l.confirmOffered(q, min(c.timeout, machine.LoneTurn))
+		if offer = q.offer(l, h, false); offer == taken && !errors.Is(err, ErrUnavailable) {
 			return err
 		}
 		patience -= c.now() - began
+	}
+	if offer == taken {
+		if why == unwanted {
+			return nil
+		}
+		return l.confirmOffered(q, patience)
 	}
 
 	cause := l.watch.Stop()
@@ -69,12 +74,11 @@ func (l *lease) offerable() time.Duration {
 
 // confirmOffered asks Redis whether the field is there, so that a holder that
 // passes its lease on learns of a loss like any other.
-func (l *lease) confirmOffered(q *queue) error {
-	m, c := l.mutex, l.mutex.client
+func (l *lease) confirmOffered(q *queue, patience time.Duration) error {
 	q.checks.Add(1)
 	defer q.checks.Add(-1)
 	runtime.Gosched() // or the heir would wait for this goroutine's write
-	ctx, cancel := c.oneTimeout()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	_, err := l.update(ctx, func(r *script.Request) *conn.Call { return r.Check(conn.Plain) })
 	if errors.Is(err, watchdog.Deleted) && l.state() >= machine.Leaving {
@@ -85,7 +89,7 @@ func (l *lease) confirmOffered(q *queue) error {
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 		err = conn.ErrNoAnswer
 	}
-	return m.explainRelease(err)
+	return l.mutex.explainRelease(err)
 }
 
 func (c *Client) oneTimeout() (context.Context, context.CancelFunc) {

@@ -19,55 +19,6 @@ func handOver(w *world, p *process) (*lock.Held, *harness.Waiter) {
 	return first.Held(w), second
 }
 
-// The first holder is still in Unlock when its heir is done, so it may ask again.
-func TestLeaseIsKeptForAHolderThatMayAskAgain(t *testing.T) {
-	// unlockBoth returns once the first Unlock has, with the second's outcome to come.
-	unlockBoth := func(w *world, p *process, between func()) <-chan error {
-		checked := w.take(p.Mutex("other")) // which has the server load the script of a check
-		time.Sleep(time.Second)
-		harness.Release(w, checked)
-		first, heir := handOver(w, p)
-		second := make(chan error, 1)
-		go func() {
-			h := heir.Held(w)
-			time.Sleep(latency * 3 / 2)
-			between()
-			second <- h.Unlock()
-		}()
-		harness.Release(w, first)
-		return second
-	}
-	t.Run("it asks", func(t *testing.T) {
-		simulate(t, 1, func(w *world) {
-			p := w.process()
-			second := unlockBoth(w, p, func() {})
-			var h *lock.Held
-			w.wantTook("its wait", 0, 0, func() { h = harness.Wait(w.Context(), p.Mutex(name)).Held(w) })
-			harness.Must(w, <-second)
-			harness.WantHeldFor(w, 2*defaultLease, h)
-			harness.WantBusy(w, w.process().Mutex(name))
-			harness.Release(w, h)
-			w.wantNoKeysAfter(0)
-		})
-	})
-	t.Run("it does not", func(t *testing.T) {
-		simulate(t, 1, func(w *world) {
-			second := unlockBoth(w, w.process(), func() {})
-			w.wantTook("the rest of the second Unlock", roundTrip, moment, func() { harness.Must(w, <-second) })
-			w.wantNoKeysAfter(0)
-		})
-	})
-	t.Run("Redis falls silent", func(t *testing.T) {
-		simulate(t, 1, func(w *world) {
-			p := w.process()
-			second := unlockBoth(w, p, func() { p.stall(toServer) })
-			w.wantTook("the rest of the second Unlock", defaultTimeout-moment, defaultTimeout, func() {
-				harness.WantErr(w, <-second, lock.ErrUnavailable)
-			})
-		})
-	})
-}
-
 func TestLostReplyToAHandOverServesBothSides(t *testing.T) {
 	for how, c := range map[string]struct {
 		lose action

@@ -4,9 +4,9 @@ import "time"
 
 const (
 	// turn is how long a client may pass one lease among its own waiters, and
-	// loneTurn how long if no other client listened at its last release.
+	// LoneTurn how long if no other client listened at its last release.
 	turn     = 5 * time.Millisecond
-	loneTurn = 20 * time.Millisecond
+	LoneTurn = 20 * time.Millisecond
 	// yield is the head start that it then gives to each other client.
 	yield = 2 * time.Millisecond
 	// crowd is about how many clients listen for one lock. Each release wakes them
@@ -30,7 +30,7 @@ type turns struct {
 func (s *step[C]) unlocking() {
 	limit := turn
 	if s.turns.alone {
-		limit = loneTurn
+		limit = LoneTurn
 	}
 	e := &s.event
 	s.turns.offered = e.Lease

@@ -81,6 +81,8 @@ type Client struct {
 	held                       tracker // keys that it holds
 	awaited                    tracker // keys that it waits for or watches
 
+	quorums atomic.Int64 // awaited or held, with a member on this client
+
 	recordsAgainAt atomic.Int64 // by now
 	recordWarning  sync.Once
 
@@ -164,7 +166,9 @@ func (c *Client) Ping(ctx context.Context) error {
 func (c *Client) dialled() bool { return c != nil && c.conn != nil }
 
 // inUse reports whether the client holds, awaits or watches anything.
-func (c *Client) inUse() bool { return c.attempts.Load()+c.holds.Load() > 0 || !c.awaited.empty() }
+func (c *Client) inUse() bool {
+	return c.attempts.Load()+c.holds.Load()+c.quorums.Load() > 0 || !c.awaited.empty()
+}
 
 // disrupted renews at once the leases whose connections broke or moved.
 func (c *Client) disrupted(affected func(key string) bool) {

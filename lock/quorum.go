@@ -41,6 +41,7 @@ func (m *Mutex) takeQuorum(ctx context.Context, wait time.Duration) (*Held, erro
 	if wait == 0 || m.heldByCaller(ctx) {
 		key.serial = c.serial.Add(1)
 	}
+	m.countQuorum(1)
 	var w waiter
 	w.join(c, key, machine.Rules{Poll: first.kind.Poll, Shared: first.kind.Shared}, wait) // the members do the retries
 
@@ -53,6 +54,7 @@ func (m *Mutex) takeQuorum(ctx context.Context, wait time.Duration) (*Held, erro
 		w.step(roundEvent(err, rounds, first.kind.Shared))
 		if err == nil {
 			s.whenOver(func() {
+				m.countQuorum(-1)
 				if q := c.queueAt(shared); q != nil {
 					q.step(&event{Kind: machine.Released})
 				}
@@ -60,7 +62,16 @@ func (m *Mutex) takeQuorum(ctx context.Context, wait time.Duration) (*Held, erro
 			return &s.held, nil
 		}
 	}
+	m.countQuorum(-1)
 	return nil, m.explain(w.seen.err)
+}
+
+// countQuorum keeps every member's client in use while m is awaited or held. One
+// whose server is away is asked nothing, yet it must witness that server's restart.
+func (m *Mutex) countQuorum(change int64) {
+	for _, member := range m.group.members {
+		member.client.quorums.Add(change)
+	}
 }
 
 func roundEvent(err error, rounds int, shared bool) *event {

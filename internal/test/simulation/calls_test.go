@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"strconv"
 	"testing"
@@ -123,6 +124,30 @@ func TestAnyIsWokenByWhicheverMemberIsFreed(t *testing.T) {
 				harness.Equal(w, "the member", freed, waiter.Held(w).Name())
 			})
 		})
+	}
+}
+
+// Votes leave out a member that is away. Were its client idle for that, it would
+// dial too seldom to tell a newcomer of the restart.
+func TestQuorumWitnessesTheRestartOfAMemberThatItGoesWithout(t *testing.T) {
+	for role, busy := range map[string]bool{"holder": false, "waiter": true} {
+		for down := 3 * time.Second; down < 4*time.Second; down += 200 * time.Millisecond {
+			t.Run(fmt.Sprint(role, " ", down), func(t *testing.T) {
+				simulate(t, 3, func(w *world) {
+					witness, other, member := w.process(), w.process(), w.servers[2]
+					member.kill()
+					if busy {
+						w.take(other.clients[0].Mutex("quorum"))
+						w.take(other.clients[1].Mutex("quorum"))
+					}
+					w.wait(quorum(witness))
+					time.Sleep(down)
+					member.start(nil)
+					_, err := w.process().clients[2].Mutex(name).TryLock(w.Context())
+					harness.Equal(w, "it is in quarantine", true, errors.As(err, new(*lock.QuarantineError)))
+				})
+			})
+		}
 	}
 }
 

@@ -17,14 +17,11 @@ var errUnvouched = errors.New("a replica that can be promoted is missing, and no
 // It gives up early, so that a slow replica is not taken for a dead primary.
 //
 // WAIT counts any follower, even one that has attached since the last refresh. So
-// unless the user has set the count, the server then lists them.
+// the server then lists them.
 func (c *Client) askConfirmation(b *batch) {
 	limit := max(1, (min(c.config.Timeout, DefaultTimeout) / 6).Milliseconds())
 	b.out = resp.AppendCommand(b.out, "WAIT", strconv.Itoa(b.replicas), strconv.FormatInt(limit, 10))
-	if c.config.Replicas == 0 {
-		b.listing = b.primary.Server.ListedBy
-	}
-	switch b.listing {
+	switch b.listing = b.primary.Server.ListedBy; b.listing {
 	case topology.ByInfo:
 		b.out = resp.AppendCommand(b.out, "INFO", "replication")
 	case topology.ByRole:

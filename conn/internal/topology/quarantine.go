@@ -13,6 +13,9 @@ const (
 	// promotionWait is the same for a server that was promoted. The old primary may
 	// live on, so a witness learns of it only by its next refresh.
 	promotionWait = 1500 * time.Millisecond
+	// nameMovesWithin is how long after a promotion a plain URL may still lead to
+	// the old primary, whose writes count until then.
+	nameMovesWithin = time.Hour
 	// maxLookback bounds the seconds that one lookup asks about.
 	maxLookback = 1000
 )
@@ -230,6 +233,9 @@ func (r Lookup) apply(v *View, now time.Time) {
 	young := now.Sub(p.Server.Boot) < lately
 	if p.Server.Boot.IsZero() {
 		young = !r.Denied // a restart would have emptied the cache
+	}
+	if v.Mode == Single {
+		lately = max(lately, nameMovesWithin)
 	}
 	promoted := p.Server.WasPromoted() && r.Followed < lately && !r.Denied
 	switch waited := r.At.Sub(p.identity.first); {

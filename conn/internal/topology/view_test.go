@@ -299,7 +299,7 @@ func TestFirstClientOfAPromotedServerWaitsForAWitness(t *testing.T) {
 }
 
 func TestReplicaThatHasLongFollowedDatesAPromotion(t *testing.T) {
-	for age, want := range map[time.Duration]time.Duration{0: WitnessWait, 30 * time.Second: WitnessWait, 31 * time.Second: 0} {
+	for age, want := range map[time.Duration]time.Duration{0: WitnessWait, time.Hour - time.Second: WitnessWait, time.Hour: 0} {
 		c, s := newClient(t, Single, "name"), promoted("new", server("old", "replica"))
 		c.take(Probe{Addr: "name", At: c.now, Dialled: true, Server: &s})
 		c.take(Lookup{Generation: c.primary().Generation, At: c.now, Followed: age})

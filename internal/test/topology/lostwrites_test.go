@@ -141,22 +141,45 @@ func TestFailoverByNameToAConfirmingReplicaHasNoQuarantine(t *testing.T) {
 	}
 }
 
-// A client that waits for a witness looks for its notice again and again.
+// A client that waits for a witness looks again and again.
 func TestFirstClientOfAServerPromotedLongAgoDoesNotWait(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()
-	old, successor := replicatedPair(t)
-	successor.Must(t, "REPLICAOF", "NO", "ONE")
-	harness.Must(t, old.Follow(successor))
-	harness.Must(t, successor.AwaitReplicas(1))
+	s := redistest.SentinelConfig{Replicas: 2}.Start(t)
+	successor, err := s.Failover()
+	harness.Must(t, err)
 	redistest.Eventually(t, "the promotion to be older than the quarantine", func() bool {
 		return regexp.MustCompile(` age=([3-9]|\d\d)`).MatchString(successor.Must(t, "CLIENT", "LIST", "TYPE", "replica").Str)
 	})
 
 	network := harness.NewNetwork(t)
-	c := harness.DialWith(t, lock.Config{Dialer: network.Dial, Quarantine: time.Second}, successor.URL())
+	c := harness.DialWith(t, lock.Config{Dialer: network.Dial, Quarantine: time.Second}, s.URL())
 	harness.Release(t, harness.Take(t.Context(), t, c.Mutex("a")))
-	harness.Equal(t, "lookups of notices", 1, network.Commands("SCRIPT"))
+	harness.Equal(t, "looks at the replicas' ages", 1, network.Commands("CLIENT"))
+}
+
+// The old primary's writes count until the name moves, however old the promotion.
+func TestNameThatMovesLongAfterThePromotionAdmitsNoSecondHolder(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	old, successor := replicatedPair(t)
+	network := harness.NewNetwork(t)
+	network.Point(hostName, old.Addr)
+	config := lock.Config{Dialer: network.Dial, Quarantine: 5 * time.Second}
+	holder := harness.DialWith(t, config, "redis://"+hostName)
+
+	successor.Must(t, "REPLICAOF", "NO", "ONE")
+	harness.Must(t, redistest.Start(t, "repl-diskless-sync no").Follow(successor))
+	h := harness.TakeEventually(t, holder.Mutex("a", lock.Lease(5*time.Second)))
+	redistest.Eventually(t, "the promotion to be older than the quarantine", func() bool {
+		return regexp.MustCompile(` age=([7-9]|\d\d)`).MatchString(successor.Must(t, "CLIENT", "LIST", "TYPE", "replica").Str)
+	})
+
+	network.Point(hostName, successor.Addr)
+	rival := harness.DialWith(t, config, "redis://"+hostName)
+	if _, err := rival.Mutex("a", lock.Lease(5*time.Second)).TryLock(t.Context()); err == nil && h.Err() == nil {
+		t.Error("two holders")
+	}
 }
 
 // wantNoQuarantine checks that after a failover a hold stands, and that an old

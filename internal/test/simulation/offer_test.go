@@ -103,6 +103,6 @@ func TestLostReplyDoesNotKeepAnUnclaimedLeaseFromOthers(t *testing.T) {
 		w.wantTook("the rival's wait", 0, 100*time.Millisecond, func() {
 			harness.Release(w, harness.Wait(w.Context(), rival.Mutex(name)).Held(w))
 		})
-		<-second
+		harness.Must(w, <-second)
 	})
 }

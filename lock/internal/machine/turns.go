@@ -3,9 +3,9 @@ package machine
 import "time"
 
 const (
-	// turn is how long a client may pass one lease among its own waiters, and
-	// LoneTurn how long if no other client listened at its last release.
-	turn     = 5 * time.Millisecond
+	// turn is how long a client may pass one lease among its own waiters.
+	turn = 5 * time.Millisecond
+	// LoneTurn is how long if no other client listened at its last release.
 	LoneTurn = 20 * time.Millisecond
 	// yield is the head start that it then gives to each other client.
 	yield = 2 * time.Millisecond

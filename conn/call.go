@@ -74,7 +74,7 @@ type Call struct {
 
 	arrived  atomic.Bool // set by its end and by Then; the second to come calls the receiver
 	receiver func(*Call)
-	done     chan struct{}
+	done     chan bool   // true from its end, false from the timer; with room for both
 	timer    *time.Timer // WaitFor's
 }
 
@@ -150,18 +150,18 @@ func (c *Call) WaitFor(d time.Duration) bool {
 		<-c.done
 		return true
 	}
+	// A select on a timer's channel would cost more than this one receive.
 	if c.timer == nil {
-		c.timer = time.NewTimer(d)
+		done := c.done
+		c.timer = time.AfterFunc(d, func() { done <- false })
 	} else {
 		c.timer.Reset(d)
 	}
-	select {
-	case <-c.done:
-		c.timer.Stop()
-		return true
-	case <-c.timer.C:
-		return false
+	ended := <-c.done
+	if ended && !c.timer.Stop() {
+		<-c.done
 	}
+	return ended
 }
 
 // Then takes the place of a Wait that has not seen the end. The outcome goes to
@@ -189,7 +189,7 @@ func (c *Call) end(reply resp.Value, err error) {
 	if c.arrived.Swap(true) {
 		c.deliver()
 	} else {
-		c.done <- struct{}{}
+		c.done <- true
 	}
 }
 

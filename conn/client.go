@@ -113,7 +113,7 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 		nodes:     map[endpoint]*node{},
 		topics:    map[string]*topic{},
 	}
-	c.calls.New = func() any { return &Call{client: c, done: make(chan struct{}, 1)} }
+	c.calls.New = func() any { return &Call{client: c, done: make(chan bool, 2)} }
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	start := &topology.View{Settings: topology.Settings{
 		Seeds: target.Addrs, Replicas: config.Replicas, Quarantine: cmp.Or(config.Quarantine, DefaultQuarantine),

@@ -174,6 +174,21 @@ func TestContextEndsTheWaitForHalfAReply(t *testing.T) {
 	})
 }
 
+// Real time, since the timer must fire while the reply is being taken.
+func TestTimeLimitOfOneWaitNeverEndsTheNext(t *testing.T) {
+	c := (&fake{server: memredis.New(time.Hour)}).client(t, conn.Config{})
+	for i := range 5000 {
+		call := c.NewCommand(conn.Plain, "a", "PING")
+		if c.Send(call, nil); !call.WaitFor(time.Duration(i%50) * time.Microsecond) {
+			call.Wait(t.Context())
+		}
+		if call.Reply.Str != "PONG" {
+			t.Fatalf("call %d: got %q, %v", i, call.Reply.Str, call.Err)
+		}
+		call.Free()
+	}
+}
+
 func TestSlowCloseDelaysNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fake{server: memredis.New(time.Hour), slowClose: time.Minute}

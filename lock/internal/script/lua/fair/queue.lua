@@ -48,5 +48,5 @@ local function keep(left, mixed)
 end
 
 local function wake(waiter)
-  publish('redisson_lock__channel:' .. tagged() .. ':' .. waiter, '0')
+  publish(tagged('redisson_lock__channel:') .. ':' .. waiter, '0')
 end

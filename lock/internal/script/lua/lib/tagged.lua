@@ -1,9 +1,9 @@
 -- keys: lock
 
--- tagged is the lock's name as its other keys and its channels spell it.
-local function tagged()
+-- tagged is prefix, then the lock's name as its other keys and its channels spell it.
+local function tagged(prefix)
   if string.find(lock, '{', 1, true) then
-    return lock
+    return prefix .. lock
   end
-  return '{' .. lock .. '}'
+  return prefix .. '{' .. lock .. '}'
 end

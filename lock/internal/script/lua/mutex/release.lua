@@ -7,6 +7,6 @@ local function run()
   if outcome == GONE then
     return GONE
   end
-  local heard = publish('redisson_lock__channel:' .. tagged(), '0')
+  local heard = publish(tagged('redisson_lock__channel:'), '0')
   return outcome == LIVE and LIVE + heard or outcome
 end

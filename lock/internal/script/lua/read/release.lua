@@ -18,6 +18,6 @@ local function run()
     return {outcome, 'sweep'}
   end
   redis.call('DEL', lock)
-  publish('redisson_rwlock:' .. tagged(), '0')
+  publish(tagged('redisson_rwlock:'), '0')
   return outcome
 end

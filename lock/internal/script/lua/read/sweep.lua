@@ -15,7 +15,7 @@ local SLACK = 50 -- ms by which the lock may outlast its readers
 local function settle()
   local live, longest = 0, 0
   for i = keysPerCall + 1, #KEYS do
-    local reader = string.sub(KEYS[i], #tagged() + 2, -#SUFFIX - 1)
+    local reader = string.sub(KEYS[i], #tagged('') + 2, -#SUFFIX - 1)
     local left = redis.call('PTTL', KEYS[i])
     if left < 0 and recorded then -- it may have been evicted
       left = recorded(unmarked(reader))
@@ -34,7 +34,7 @@ local function settle()
   if recorded and recorded(lock) > 0 then -- there is none if no reader keeps the record
     recordLock('*')
   end
-  publish('redisson_rwlock:' .. tagged(), '0') -- waiters sleep for the TTL that they read
+  publish(tagged('redisson_rwlock:'), '0') -- waiters sleep for the TTL that they read
 end
 
 local function run()

@@ -16,6 +16,6 @@ local function run()
   if redis.call('HLEN', lock) == 1 then
     redis.call('DEL', lock)
   end
-  publish('redisson_lock__channel:' .. tagged(), '0')
+  publish(tagged('redisson_lock__channel:'), '0')
   return value and deadlineOf(value) <= now and GONE or outcome
 end

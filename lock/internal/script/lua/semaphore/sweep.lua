@@ -14,7 +14,7 @@ local function run()
         recordLock('*')
       end
     end
-    publish('redisson_lock__channel:' .. tagged(), '0')
+    publish(tagged('redisson_lock__channel:'), '0')
   end
   return {following, {}}
 end

@@ -14,7 +14,7 @@ local function finish()
 end
 
 local function run()
-  local outcome, channel = drop(finish), 'redisson_rwlock:' .. tagged()
+  local outcome, channel = drop(finish), tagged('redisson_rwlock:')
   if outcome == GONE then
     if redis.call('GET', writerMark) == field then
       redis.call('DEL', writerMark)

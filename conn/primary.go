@@ -69,6 +69,13 @@ func (c *Client) Owner(key string) Primary {
 	return Primary{Addr: c.target.Addrs[0], ID: c.target.Addrs[0]}
 }
 
+// Evicts is [Primary.Evicts] of key's owner, at less cost.
+func (c *Client) Evicts(key string) bool {
+	v := c.view.Load()
+	i := v.Owner(key)
+	return i >= 0 && v.Primaries[i].Server.Evicts
+}
+
 func (v *view) describe(p *topology.Primary) Primary {
 	d := Primary{
 		Addr: p.Addr, ID: cmp.Or(p.ID, p.Addr), Replicas: p.Confirm,

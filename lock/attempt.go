@@ -85,7 +85,7 @@ func (a *attempt) tryOnce(ctx context.Context) {
 
 func (a *attempt) request() (call *conn.Call) {
 	m := a.lease.mutex
-	evicts := m.server().Evicts
+	evicts := m.evicts()
 	r := a.lease.requestFor(max(m.terms.Length, m.minHold))
 	if a.ticket != "" {
 		r.Other = a.ticket

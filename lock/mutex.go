@@ -94,6 +94,8 @@ func (m *Mutex) unusable() error {
 
 func (m *Mutex) server() conn.Primary { return m.client.conn.Owner(m.key) }
 
+func (m *Mutex) evicts() bool { return m.client.conn.Evicts(m.key) }
+
 // outage returns for how long m's server has not answered.
 func (m *Mutex) outage() time.Duration { return m.client.conn.Unreachable(m.key) }
 

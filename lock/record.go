@@ -13,7 +13,7 @@ const recordRetry = time.Minute
 // recorded reports whether requests about s keep the eviction record.
 func (s *subject) recorded() bool {
 	c := s.mutex.client
-	if !s.mutex.server().Evicts || s.unrecorded.Load() {
+	if !s.mutex.evicts() || s.unrecorded.Load() {
 		return false
 	}
 	return c.now() >= time.Duration(c.recordsAgainAt.Load())
@@ -24,7 +24,7 @@ func (s *subject) recorded() bool {
 func (s *subject) forgoRecord(call *conn.Call) bool {
 	switch conn.Code(call.Err) {
 	case "NOPERM", "CROSSSLOT", "ERR":
-		return !conn.Transient(call.Err) && s.mutex.server().Evicts && !s.unrecorded.Swap(true)
+		return !conn.Transient(call.Err) && s.mutex.evicts() && !s.unrecorded.Swap(true)
 	}
 	return false
 }

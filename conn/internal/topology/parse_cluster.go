@@ -21,10 +21,10 @@ func Slot(key string) int {
 	}
 	var crc uint16
 	for i := range len(key) {
-		crc ^= uint16(key[i]) << 8
-		for range 8 {
-			crc = crc<<1 ^ crc>>15*0x1021
-		}
+		// A whole byte is divided by x¹⁶ + x¹² + x⁵ + 1 at once; q is the quotient.
+		q := crc>>8 ^ uint16(key[i])
+		q ^= q >> 4
+		crc = crc<<8 ^ q<<12 ^ q<<5 ^ q
 	}
 	return int(crc) % slotCount
 }

@@ -63,7 +63,7 @@ type Follower struct {
 
 // ParseInfo reads a reply to INFO that arrived at now.
 func ParseInfo(text string, now time.Time) Server {
-	info := map[string]string{}
+	info := make(map[string]string, strings.Count(text, "\n"))
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
 		info[name] = value

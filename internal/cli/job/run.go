@@ -75,9 +75,14 @@ func killOrphans(command int, adopted bool) {
 	if command != 0 {
 		_ = syscall.Kill(-command, syscall.SIGKILL)
 	}
-	if adopted {
+	// A group can start another before it is killed, so the search goes on until it
+	// finds nothing new. Those that were killed stay listed, as nobody reaps them.
+	killed := map[int]bool{}
+	for before := -1; adopted && len(killed) > before; {
+		before = len(killed)
 		for _, group := range strayGroups(syscall.Getpgrp()) {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
+			killed[group] = true
 		}
 	}
 }

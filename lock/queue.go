@@ -100,6 +100,11 @@ func (q *queue) offer(l *lease, h *Held, expected bool) offer {
 	return declined
 }
 
+// offerIsLostLocked reports whether the lease on offer has ended since it was offered.
+func (q *queue) offerIsLostLocked() bool {
+	return q.machine.State() == machine.Offering && q.offered.state() != machine.Active
+}
+
 // queueAt returns the queue with that key, or nil.
 func (c *Client) queueAt(key queueKey) *queue {
 	c.mu.Lock()

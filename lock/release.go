@@ -25,7 +25,8 @@ func (l *lease) unlock(h *Held, why reason) error {
 	defer c.cleanUps.done()
 	patience := c.timeout - m.outage()
 	offer := q.offer(l, h, why == finished && q.expects())
-	if offer == standing {
+	stood := offer == standing
+	if stood {
 		began := c.now()
 		err := l.confirmOffered(q, min(c.timeout, machine.LoneTurn))
 		if offer = q.offer(l, h, false); offer == taken && !errors.Is(err, ErrUnavailable) {
@@ -41,6 +42,9 @@ func (l *lease) unlock(h *Held, why reason) error {
 	}
 
 	cause := l.watch.Stop()
+	if stood && !errors.Is(cause, watchdog.Deleted) {
+		cause = nil // its holder was done before it ran out, or the client closed
+	}
 	if why == finished && m.minHold > 0 {
 		l.lingerUntil(l.granted + m.minHold)
 	}

@@ -47,6 +47,9 @@ func (w *waiter) join(c *Client, key queueKey, rules machine.Rules, wait time.Du
 		w.queue = c.foundLocked(key, rules)
 	} else {
 		w.queue.known = true
+		if w.queue.offerIsLostLocked() {
+			w.machine.Accepts = 0
+		}
 	}
 	o := w.stepLocked(w.began, &event{Kind: machine.Joined})
 	c.mu.Unlock()

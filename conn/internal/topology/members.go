@@ -8,8 +8,6 @@ import (
 )
 
 const (
-	// adoptAfter is how long strangers alone must answer before they are believed.
-	adoptAfter = 3 * time.Second
 	// A silent member's last opinion stands for outvotedAfter while a quorum
 	// answers, and for forgottenAfter while none does.
 	outvotedAfter  = 10 * time.Second
@@ -59,54 +57,16 @@ const (
 	Following              // as far as the member can tell
 )
 
-// Answered says that the members have had time to answer. Until the first, no
-// opinion is believed, or a stranger could win by being quick.
-type Answered struct{}
-
-func (Answered) apply(v *View, now time.Time) {
-	if len(v.strangers) == 0 || len(v.opinions) > 0 && now.Sub(v.strangersSince) < adoptAfter {
-		return
-	}
-	moved := len(v.opinions) > 0
-	v.opinions, v.strangers, v.Primaries, v.slots = v.largestGroup(), nil, nil, nil
-	v.elect(now)
-	for i := range v.Primaries {
-		if moved {
-			v.Primaries[i].lose(Loss{At: now, Extra: VouchFor, Reason: "the URL now leads to another deployment"})
-		}
-	}
-}
-
-// largestGroup returns the most strangers that are of one deployment.
-func (v *View) largestGroup() (group []Opinion) {
-	for _, o := range v.strangers {
-		kin := slices.DeleteFunc(slices.Clone(v.strangers), func(other Opinion) bool { return !o.isKin(other) })
-		if len(kin) > len(group) {
-			group = kin
-		}
-	}
-	return group
-}
-
-// Undecided reports whether seeds that have yet to answer could change which
-// deployment the first [Answered] chooses.
-func (v *View) Undecided() bool {
-	return len(v.Primaries) == 0 && 2*len(v.largestGroup()) < len(v.Seeds)
-}
-
 // isKin reports whether two opinions are of one deployment. Identities are
 // random, so one in common is proof.
 func (o Opinion) isKin(other Opinion) bool {
 	return o.Author == other.Author || slices.ContainsFunc(o.Known, func(id string) bool { return slices.Contains(other.Known, id) })
 }
 
-// hear takes in an opinion. A stranger's is set aside.
-func (v *View) hear(o Opinion, now time.Time) {
+// hear takes in the opinion given at addr. A stranger's is set aside.
+func (v *View) hear(o Opinion, addr string, now time.Time) {
 	if !slices.ContainsFunc(v.opinions, o.isKin) {
-		if len(v.strangers) == 0 {
-			v.strangersSince = now
-		}
-		v.strangers = withOpinion(v.strangers, o)
+		v.hearStranger(o, addr, now)
 		return
 	}
 	v.opinions, v.strangers = withOpinion(v.opinions, o), nil

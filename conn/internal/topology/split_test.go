@@ -106,9 +106,10 @@ func TestLosingSideOfASplitCountsNoWrite(t *testing.T) {
 	var confirmed, vouched, refused int
 	for seed := range uint64(200) {
 		w := newWorld(seed)
-		c := newClient(t, w.mode, w.members[0])
-		c.now = start.Add(w.upTo(20 * time.Second)) // so some dial after the split
-		c.take(w.report(w.members[0], c.now), Answered{})
+		first := w.report(w.members[0], start.Add(w.upTo(20*time.Second))) // so some dial after the split
+		c := newClient(t, w.mode, first.Addr)
+		c.now = first.At
+		c.take(first, Answered{})
 
 		var queue []delivery
 		var lastLost time.Time // the last write that counted, though a replica lacked it
@@ -134,12 +135,8 @@ func TestLosingSideOfASplitCountsNoWrite(t *testing.T) {
 			c.take(Answered{})
 
 			p := c.primary()
-			if p.ID != "p" { // every member's report was lost for long
-				if reason, _ := c.view.Pause(p, lease, c.now); reason == "" {
-					t.Fatalf("seed %d: moved to a stranger with no quarantine", seed)
-				}
-				lastLost = time.Time{}
-				break
+			if p.ID != "p" {
+				t.Fatalf("seed %d: moved to a stranger to which the URL does not lead", seed)
 			}
 			if p.Seen.IsZero() {
 				continue // there is no connection to write on

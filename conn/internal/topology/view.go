@@ -6,9 +6,10 @@
 // and the time to a new view. The package does no I/O and reads no clock.
 // Reports may be duplicated, late, missing or a stranger's.
 //
-// It keeps three rules, a file for each:
+// It keeps three rules:
 //
-//   - members.go, identity.go: a server is known by its identity, never by its address.
+//   - members.go, strangers.go, identity.go: a server is known by its identity,
+//     never by its address.
 //   - confirm.go: a write counts only if the next primary will have it, or an
 //     authority vouches for this one.
 //   - quarantine.go: after writes may have been lost, nothing is granted until
@@ -49,7 +50,8 @@ type View struct {
 	opinions       []Opinion // the latest of each member
 	strangers      []Opinion // the latest of each non-member, since a member last answered
 	strangersSince time.Time
-	generations    int // the highest Generation given out
+	left           []Opinion // the members' last, if the client has moved to strangers
+	generations    int       // the highest Generation given out
 }
 
 // Primary is a server that takes writes.
@@ -104,7 +106,7 @@ func (r Probe) apply(v *View, now time.Time) {
 	if r.Opinion != nil && v.Mode != Single {
 		opinion := *r.Opinion
 		opinion.at = r.At
-		v.hear(opinion, now)
+		v.hear(opinion, r.Addr, now)
 	}
 	if p := v.At(r.Addr); p != nil && v.speaksFor(r, p) {
 		v.identify(p, r, now)

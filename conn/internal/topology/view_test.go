@@ -457,7 +457,7 @@ func TestCountUnderSentinel(t *testing.T) {
 		"a count that was asked for":       {shard: sound, server: server("p", "r"), replicas: 2, confirm: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := newClient(t, Sentinel, "s1")
+			c := newClient(t, Sentinel, "s1", "s2")
 			c.view.Replicas = test.replicas
 			c.round(test.shard, test.server, "s1", "s2")
 			c.take(Wait{c.primary().Generation, test.denied})
@@ -468,7 +468,7 @@ func TestCountUnderSentinel(t *testing.T) {
 
 func TestFailoverCostsAQuarantineOnlyIfThePrimaryWasWeak(t *testing.T) {
 	for state, want := range map[ReplicaState]time.Duration{Following: 0, Detached: lease + VouchFor} {
-		c, old := newClient(t, Sentinel, "s1"), server("p", "r")
+		c, old := newClient(t, Sentinel, "s1", "s2"), server("p", "r")
 		if state == Detached {
 			old.Followers = nil
 		}
@@ -559,31 +559,6 @@ func TestFormerPrimaryKeepsANoticeUntilItHasFollowed(t *testing.T) {
 			wantNewcomersPause(t, test.back, 3, cache, 0, test.want)
 		})
 	}
-}
-
-func TestStrangersAreBelievedOnlyOnceNoMemberAnswers(t *testing.T) {
-	c := newClient(t, Sentinel, "s1", "s2", "s3")
-	ours, theirs := shard("p", 1, "r", Following), shard("q", 9, "t", Following)
-	stranger := func() { c.take(Probe{Addr: "s3", At: c.now, Opinion: sentinel("x1", theirs)}) }
-	stranger()
-	c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", ours)})
-	if !c.view.Undecided() {
-		t.Error("one against one decides")
-	}
-	for range 10 {
-		stranger()
-		c.round(ours, server("p", "r"), "s1", "s2")
-		wantEqual(t, c.primary().Addr, "p")
-		c.sleep(time.Second)
-	}
-	for range adoptAfter/time.Second + 1 {
-		wantEqual(t, c.primary().Addr, "p")
-		c.sleep(time.Second)
-		stranger()
-		c.take(Answered{})
-	}
-	c.dial("q", server("q", "t"), nil)
-	c.wantPause(lease + VouchFor)
 }
 
 func TestServerThatTheSentinelsDoNotKnowGrantsNothing(t *testing.T) {

@@ -64,6 +64,33 @@ func TestSentinelOfAnotherGroupDoesNotOutvoteTheKnownOnes(t *testing.T) {
 	wantStrangerIgnored(t, d.URL, d.Addr(d.Voters[0]), strangeSentinel(t, other), other)
 }
 
+// The client reaches one address alone for a while, and that is the stranger's now.
+func TestClientThatReachesOnlyAStrangerLocksNothingThere(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	d, other, network := harness.SplitSentinel(t), redistest.Start(t), harness.NewNetwork(t)
+	harness.Take(t.Context(), t, harness.Dial(t, d.URL).Mutex("a"))
+	m := harness.DialWith(t, lock.Config{Dialer: network.Dial, Quarantine: -1}, d.URL).Mutex("a")
+	awaitBusy(t, m)
+
+	stranger := strangeSentinel(t, other)
+	network.Point(d.Addr(d.Voters[0]), stranger.Addr)
+	network.Route(d.Addr(d.Voters[0])).Cut()
+	members := append(redistest.Servers{d.Primary}, d.Voters[1:]...)
+	for _, s := range members {
+		network.Route(d.Addr(s)).Refuse()
+	}
+	wantNoGrantFor(t, 5*time.Second, m)
+	if network.Route(stranger.Addr).Accepted() == 0 {
+		t.Error("nobody reached the stranger")
+	}
+	for _, s := range members {
+		harness.Must(t, network.Route(d.Addr(s)).Heal())
+	}
+	awaitBusy(t, m)
+	wantNoLockEver(t, other)
+}
+
 // The stranger answers at once, and the others only just within the timeout.
 func TestNewcomerIsNotWonOverByAQuickStranger(t *testing.T) {
 	harness.Slow(t)

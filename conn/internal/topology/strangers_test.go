@@ -1,0 +1,89 @@
+package topology
+
+import (
+	"testing"
+	"time"
+)
+
+var ours, theirs = shard("p", 1, "r", Following), shard("q", 9, "t", Following)
+
+// hearStrangers is a refresh in which only the sentinels of another group answer.
+func (c *client) hearStrangers(addrs ...string) {
+	for _, addr := range addrs {
+		c.take(Probe{Addr: addr, At: c.now, Opinion: sentinel("x"+addr[1:], theirs)})
+	}
+	c.take(Answered{})
+}
+
+// awaitMove returns for how long strangers alone answer before they are believed.
+func (c *client) awaitMove(addrs ...string) time.Duration {
+	began := c.now
+	for c.hearStrangers(addrs...); c.primary().Addr != "q"; c.hearStrangers(addrs...) {
+		if c.sleep(time.Second); c.now.Sub(began) > 2*forgottenAfter {
+			return never
+		}
+	}
+	return c.now.Sub(began)
+}
+
+const never = time.Duration(-1)
+
+func TestStrangersAreIgnoredWhileAMemberAnswers(t *testing.T) {
+	c := newClient(t, Sentinel, "s1", "s2", "s3")
+	c.take(Probe{Addr: "s3", At: c.now, Opinion: sentinel("x3", theirs)})
+	c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", ours)})
+	if !c.view.Undecided() {
+		t.Error("one against one decides")
+	}
+	c.round(ours, server("p", "r"), "s1", "s2")
+	for range 10 {
+		c.hearStrangers("s2", "s3")
+		c.round(ours, server("p", "r"), "s1")
+		wantEqual(t, c.primary().Addr, "p")
+		c.sleep(time.Second)
+	}
+}
+
+func TestStrangersAreBelievedOnlyWhereTheURLLeadsToThem(t *testing.T) {
+	for name, test := range map[string]struct {
+		seeds, strangers []string
+		want             time.Duration
+	}{
+		"at its one address":         {[]string{"s1"}, []string{"s1"}, adoptAfter},
+		"at most of its addresses":   {[]string{"s1", "s2", "s3"}, []string{"s2", "s3"}, adoptAfter},
+		"at one of three":            {[]string{"s1", "s2", "s3"}, []string{"s3"}, forgottenAfter},
+		"where members were, not it": {[]string{"s1"}, []string{"s2", "s3"}, never},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newClient(t, Sentinel, test.seeds...)
+			c.round(ours, server("p", "r"), "s1", "s2")
+			if wantEqual(t, c.awaitMove(test.strangers...), test.want); test.want != never {
+				c.dial("q", server("q", "t"), nil)
+				c.wantPause(lease + VouchFor)
+			}
+		})
+	}
+}
+
+func TestStrangerThatAnsweredJustBeforeAPartitionIsNotBelieved(t *testing.T) {
+	c := newClient(t, Sentinel, "s1")
+	c.round(ours, server("p", "r"), "s1", "s2")
+	c.hearStrangers("s1")
+	c.sleep(10 * adoptAfter)
+	c.take(Answered{})
+	wantEqual(t, c.primary().Addr, "p")
+}
+
+// The strangers go on answering at their own addresses, and other clients never left.
+func TestClientGoesBackToTheDeploymentThatItLeft(t *testing.T) {
+	c := newClient(t, Sentinel, "s1")
+	c.round(ours, server("p", "r"), "s1", "s2")
+	wantEqual(t, c.awaitMove("s1"), adoptAfter)
+	c.sleep(time.Minute)
+	c.hearStrangers("x1", "x2")
+
+	c.round(ours, server("p", "r"), "s1")
+	c.hearStrangers("x1", "x2")
+	wantEqual(t, c.primary().Addr, "p")
+	c.wantPause(lease + VouchFor)
+}

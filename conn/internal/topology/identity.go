@@ -85,7 +85,7 @@ func (v *View) identify(p *Primary, r Probe, now time.Time) {
 		}
 		v.replace(p, &s, now)
 	} else if v.Mode == Sentinel {
-		v.strangers = nil // the primary is a member too
+		v.seeds.strangersSince = time.Time{} // the primary is a member too
 	}
 
 	id := &p.identity

@@ -63,13 +63,8 @@ func (o Opinion) isKin(other Opinion) bool {
 	return o.Author == other.Author || slices.ContainsFunc(o.Known, func(id string) bool { return slices.Contains(other.Known, id) })
 }
 
-// hear takes in the opinion given at addr. A stranger's is set aside.
-func (v *View) hear(o Opinion, addr string, now time.Time) {
-	if !slices.ContainsFunc(v.opinions, o.isKin) {
-		v.hearStranger(o, addr, now)
-		return
-	}
-	v.opinions, v.strangers = withOpinion(v.opinions, o), nil
+func (v *View) hearMember(o Opinion, now time.Time) {
+	v.opinions = withOpinion(v.opinions, o)
 
 	var voted []time.Time
 	for _, o := range v.opinions {

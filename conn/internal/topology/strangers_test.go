@@ -19,7 +19,7 @@ func (c *client) hearStrangers(addrs ...string) {
 func (c *client) awaitMove(addrs ...string) time.Duration {
 	began := c.now
 	for c.hearStrangers(addrs...); c.primary().Addr != "q"; c.hearStrangers(addrs...) {
-		if c.sleep(time.Second); c.now.Sub(began) > 2*forgottenAfter {
+		if c.sleep(time.Second); c.now.Sub(began) > time.Minute {
 			return never
 		}
 	}
@@ -49,14 +49,15 @@ func TestStrangersAreBelievedOnlyWhereTheURLLeadsToThem(t *testing.T) {
 		seeds, strangers []string
 		want             time.Duration
 	}{
-		"at its one address":         {[]string{"s1"}, []string{"s1"}, adoptAfter},
-		"at most of its addresses":   {[]string{"s1", "s2", "s3"}, []string{"s2", "s3"}, adoptAfter},
-		"at one of three":            {[]string{"s1", "s2", "s3"}, []string{"s3"}, forgottenAfter},
-		"where members were, not it": {[]string{"s1"}, []string{"s2", "s3"}, never},
+		"at its one address":          {[]string{"s1"}, []string{"s1"}, adoptAfter},
+		"at most of its addresses":    {[]string{"s1", "s2", "s3"}, []string{"s2", "s3"}, adoptAfter},
+		"at the one that is not dead": {[]string{"s1", "gone", "also gone"}, []string{"s1"}, adoptAfter},
+		"at one of three":             {[]string{"s1", "s2", "s3"}, []string{"s3"}, never},
+		"where members were, not it":  {[]string{"s1"}, []string{"s2", "s3"}, never},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newClient(t, Sentinel, test.seeds...)
-			c.round(ours, server("p", "r"), "s1", "s2")
+			c.round(ours, server("p", "r"), "s1", "s2", "s3")
 			if wantEqual(t, c.awaitMove(test.strangers...), test.want); test.want != never {
 				c.dial("q", server("q", "t"), nil)
 				c.wantPause(lease + VouchFor)
@@ -86,4 +87,28 @@ func TestClientGoesBackToTheDeploymentThatItLeft(t *testing.T) {
 	c.hearStrangers("x1", "x2")
 	wantEqual(t, c.primary().Addr, "p")
 	c.wantPause(lease + VouchFor)
+}
+
+// It could not know better then. The stranger goes on answering.
+func TestClientThatFirstReachedOnlyAStrangerJoinsTheRest(t *testing.T) {
+	c := newClient(t, Sentinel, "s1", "s2", "s3")
+	c.hearStrangers("s3")
+	wantEqual(t, c.primary().Addr, "q")
+	for range 10 {
+		c.sleep(time.Second)
+		c.round(ours, server("p", "r"), "s1", "s2")
+		c.hearStrangers("s3", "x1")
+		wantEqual(t, c.primary().Addr, "p")
+	}
+	c.wantPause(lease + VouchFor - 9*time.Second)
+}
+
+// One name gives each of a group's sentinels in turn.
+func TestStrangersAtOneAddressCountOnce(t *testing.T) {
+	c := newClient(t, Sentinel, "s1")
+	c.round(ours, server("p", "r"), "s1")
+	for _, author := range []string{"x1", "x2", "x3"} {
+		c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel(author, theirs)}, Answered{})
+	}
+	wantEqual(t, c.primary().Addr, "p")
 }

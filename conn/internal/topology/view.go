@@ -47,11 +47,9 @@ type View struct {
 
 	slots []uint16 // in a cluster, each slot's index in Primaries plus one; 0 if it has no owner
 
-	opinions       []Opinion // the latest of each member
-	strangers      []Opinion // the latest of each non-member, since a member last answered
-	strangersSince time.Time
-	left           []Opinion // the members' last, if the client has moved to strangers
-	generations    int       // the highest Generation given out
+	opinions    []Opinion // the latest of each member
+	seeds       seedState
+	generations int // the highest Generation given out
 }
 
 // Primary is a server that takes writes.

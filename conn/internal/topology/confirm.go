@@ -17,7 +17,7 @@ const (
 	suspectAfter = lowerAfter / 2
 	// peakFor is how long a plain URL's server is weak after it lost a replica.
 	peakFor = 5 * time.Minute
-	// redialAfter is how often a plain URL is checked in any case.
+	// redialAfter is how often the URL is checked in any case.
 	redialAfter = 20 * time.Second
 )
 
@@ -78,17 +78,20 @@ func (v *View) generation(g int) *Primary {
 func (p *Primary) Counts(sent time.Time) bool { return !p.NeedsVouch || sent.Sub(p.Vouched) < VouchFor }
 
 // NeedsDial reports whether the next probe of addr should use a new connection.
-// On a plain URL the authority is the name, which speaks only through a dial.
+// The URL speaks only through a dial, and on a plain URL it is the authority.
 // One name for all sentinels gives a quorum the same way, one dial at a time.
 func (v *View) NeedsDial(addr string, now time.Time) bool {
-	if len(v.Primaries) == 0 || !slices.Contains(v.Seeds, addr) {
+	if len(v.Primaries) == 0 {
 		return false
 	}
 	p := &v.Primaries[0]
-	if v.Mode != Single {
-		return v.Mode == Sentinel && p.Healthy && p.Weak && now.Sub(p.Vouched) > VouchFor/3
+	switch {
+	case !slices.Contains(v.Seeds, addr):
+		return p.Disowned && addr == p.Addr // the connection may be to a stranger that has left
+	case v.Mode != Single:
+		return v.isInDoubt(addr, now) || v.Mode == Sentinel && p.Healthy && p.Weak && now.Sub(p.Vouched) > VouchFor/3
 	}
-	return p.NeedsVouch || !p.count.lowSince.IsZero() || p.mayBeFleet(now) || now.Sub(p.Vouched) > redialAfter
+	return p.NeedsVouch || !p.count.lowSince.IsZero() || p.mayBeFleet(now) || p.identity.repeats > 0 || now.Sub(p.Vouched) > redialAfter
 }
 
 // count decides how many replicas must confirm p's writes, and whether that

@@ -11,6 +11,8 @@ const (
 	// fleetSwaps is how many running servers must turn up behind one address,
 	// each within a second of the last, before it is taken for a fleet of proxies.
 	fleetSwaps = 3
+	// fleetRepeats is how many dials in a row must reach one server to undo that.
+	fleetRepeats = 16
 )
 
 // identityState is what it takes to tell a primary from the next at its address.
@@ -24,7 +26,9 @@ type identityState struct {
 	clientID, breaks int64     // of the connection with the highest ID
 	clientIDAt       time.Time
 
-	swaps int // towards fleetSwaps
+	swaps     int    // towards fleetSwaps
+	repeats   int    // towards fleetRepeats
+	dialFound string // the replication ID that the latest dial found
 }
 
 // Identified reports whether a restart of p is sure to be noticed.
@@ -84,13 +88,14 @@ func (v *View) identify(p *Primary, r Probe, now time.Time) {
 			return
 		}
 		v.replace(p, &s, now)
-	} else if v.Mode == Sentinel {
-		v.seeds.strangersSince = time.Time{} // the primary is a member too
+	} else if v.Mode == Sentinel && !v.disowns(p, &s) {
+		v.seeds.memberAt = later(v.seeds.memberAt, r.At) // the primary is a member too
 	}
 
 	id := &p.identity
 	if r.Dialled {
 		id.dialled = later(id.dialled, r.At)
+		v.countRepeat(p, &s)
 		if s.ClientID > id.clientID {
 			id.clientID, id.breaks, id.clientIDAt = s.ClientID, r.Breaks, now
 		}
@@ -159,6 +164,19 @@ func (p *Primary) countSwap(old *Primary) {
 	}
 	if p.identity.swaps >= fleetSwaps {
 		p.Loss = Loss{}
+	}
+}
+
+// countRepeat finds out that what passed for a fleet was one server, whose name led
+// elsewhere now and then. Connections from that time may still do so.
+func (v *View) countRepeat(p *Primary, s *Server) {
+	id := &p.identity
+	if id.repeats++; id.swaps < fleetSwaps || s.ReplID != id.dialFound {
+		id.repeats, id.dialFound = 0, s.ReplID
+	}
+	if id.repeats == fleetRepeats {
+		v.generations++
+		p.Generation, id.swaps, id.repeats = v.generations, 0, 0
 	}
 }
 

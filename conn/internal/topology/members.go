@@ -57,12 +57,6 @@ const (
 	Following              // as far as the member can tell
 )
 
-// isKin reports whether two opinions are of one deployment. Identities are
-// random, so one in common is proof.
-func (o Opinion) isKin(other Opinion) bool {
-	return o.Author == other.Author || slices.ContainsFunc(o.Known, func(id string) bool { return slices.Contains(other.Known, id) })
-}
-
 func (v *View) hearMember(o Opinion, now time.Time) {
 	v.opinions = withOpinion(v.opinions, o)
 

@@ -19,7 +19,7 @@ func (c *client) hearStrangers(addrs ...string) {
 func (c *client) awaitMove(addrs ...string) time.Duration {
 	began := c.now
 	for c.hearStrangers(addrs...); c.primary().Addr != "q"; c.hearStrangers(addrs...) {
-		if c.sleep(time.Second); c.now.Sub(began) > time.Minute {
+		if c.sleep(time.Second); c.now.Sub(began) > 2*followAfter {
 			return never
 		}
 	}
@@ -28,7 +28,7 @@ func (c *client) awaitMove(addrs ...string) time.Duration {
 
 const never = time.Duration(-1)
 
-func TestStrangersAreIgnoredWhileAMemberAnswers(t *testing.T) {
+func TestStrangersAreIgnoredForAMinuteWhileAMemberAnswers(t *testing.T) {
 	c := newClient(t, Sentinel, "s1", "s2", "s3")
 	c.take(Probe{Addr: "s3", At: c.now, Opinion: sentinel("x3", theirs)})
 	c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel("s1", ours)})
@@ -36,7 +36,7 @@ func TestStrangersAreIgnoredWhileAMemberAnswers(t *testing.T) {
 		t.Error("one against one decides")
 	}
 	c.round(ours, server("p", "r"), "s1", "s2")
-	for range 10 {
+	for range followAfter / time.Second {
 		c.hearStrangers("s2", "s3")
 		c.round(ours, server("p", "r"), "s1")
 		wantEqual(t, c.primary().Addr, "p")
@@ -51,8 +51,8 @@ func TestStrangersAreBelievedOnlyWhereTheURLLeadsToThem(t *testing.T) {
 	}{
 		"at its one address":          {[]string{"s1"}, []string{"s1"}, adoptAfter},
 		"at most of its addresses":    {[]string{"s1", "s2", "s3"}, []string{"s2", "s3"}, adoptAfter},
-		"at the one that is not dead": {[]string{"s1", "gone", "also gone"}, []string{"s1"}, adoptAfter},
-		"at one of three":             {[]string{"s1", "s2", "s3"}, []string{"s3"}, never},
+		"at the one that is not dead": {[]string{"s1", "gone", "also gone"}, []string{"s1"}, followAfter},
+		"at one of three":             {[]string{"s1", "s2", "s3"}, []string{"s3"}, outvotedAfter + time.Second + followAfter},
 		"where members were, not it":  {[]string{"s1"}, []string{"s2", "s3"}, never},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -83,8 +83,12 @@ func TestClientGoesBackToTheDeploymentThatItLeft(t *testing.T) {
 	c.sleep(time.Minute)
 	c.hearStrangers("x1", "x2")
 
-	c.round(ours, server("p", "r"), "s1")
-	c.hearStrangers("x1", "x2")
+	for range adoptAfter/time.Second + 1 {
+		wantEqual(t, c.primary().Addr, "q")
+		c.sleep(time.Second)
+		c.hearStrangers("x1", "x2")
+		c.round(ours, server("p", "r"), "s1")
+	}
 	wantEqual(t, c.primary().Addr, "p")
 	c.wantPause(lease + VouchFor)
 }
@@ -94,21 +98,11 @@ func TestClientThatFirstReachedOnlyAStrangerJoinsTheRest(t *testing.T) {
 	c := newClient(t, Sentinel, "s1", "s2", "s3")
 	c.hearStrangers("s3")
 	wantEqual(t, c.primary().Addr, "q")
-	for range 10 {
+	for range followAfter/time.Second + 1 {
 		c.sleep(time.Second)
-		c.round(ours, server("p", "r"), "s1", "s2")
 		c.hearStrangers("s3", "x1")
-		wantEqual(t, c.primary().Addr, "p")
-	}
-	c.wantPause(lease + VouchFor - 9*time.Second)
-}
-
-// One name gives each of a group's sentinels in turn.
-func TestStrangersAtOneAddressCountOnce(t *testing.T) {
-	c := newClient(t, Sentinel, "s1")
-	c.round(ours, server("p", "r"), "s1")
-	for _, author := range []string{"x1", "x2", "x3"} {
-		c.take(Probe{Addr: "s1", At: c.now, Opinion: sentinel(author, theirs)}, Answered{})
+		c.round(ours, server("p", "r"), "s1", "s2")
 	}
 	wantEqual(t, c.primary().Addr, "p")
+	c.wantPause(lease + VouchFor)
 }

@@ -102,9 +102,7 @@ func (r Probe) apply(v *View, now time.Time) {
 		v.Mode, v.Primaries = Single, []Primary{{Shard: Shard{Addr: r.Addr}}}
 	}
 	if r.Opinion != nil && v.Mode != Single {
-		opinion := *r.Opinion
-		opinion.at = r.At
-		v.hear(opinion, r.Addr, now)
+		v.hear(r, now)
 	}
 	if p := v.At(r.Addr); p != nil && v.speaksFor(r, p) {
 		v.identify(p, r, now)

@@ -2,7 +2,6 @@ package topology
 
 import (
 	"fmt"
-	"strconv"
 	"testing"
 	"time"
 
@@ -107,14 +106,7 @@ func TestNewcomerIsNotWonOverByAQuickStranger(t *testing.T) {
 func TestNodeOfAnotherClusterDoesNotOutvoteTheKnownOnes(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()
-	stranger := redistest.Start(t, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1")
-	addSlots := []string{"CLUSTER", "ADDSLOTS"}
-	for slot := range 16384 {
-		addSlots = append(addSlots, strconv.Itoa(slot))
-	}
-	stranger.Must(t, "CLUSTER", "SET-CONFIG-EPOCH", "100")
-	stranger.Must(t, addSlots...)
-	cluster := redistest.ClusterConfig{}.Start(t)
+	stranger, cluster := loneCluster(t), redistest.ClusterConfig{}.Start(t)
 	// A newcomer whose only seed is the stranger could not know better.
 	url := fmt.Sprintf("redis://%s,%s,%s", cluster.Nodes[0].Addr, cluster.Nodes[1].Addr, cluster.Nodes[2].Addr)
 	wantStrangerIgnored(t, url, cluster.Nodes[0].Addr, stranger, stranger)

@@ -231,8 +231,8 @@ func TestFailoverDuringAMoveOfTheSlotAdmitsNoSecondHolder(t *testing.T) {
 	harness.Must(t, err)
 	move, err := cluster.BeginMove(entry.Name())
 	harness.Must(t, err)
-	asked := c.Rivals.Commands("INFO")
-	redistest.Eventually(t, "the rival to see the move", func() bool { return c.Rivals.Commands("INFO") >= asked+2*len(cluster.Nodes) })
+	twoRefreshesOn := c.Rivals.Commands("CLUSTER") + 2*2*len(cluster.Nodes) // each asks every node NODES and SLOTS
+	redistest.Eventually(t, "the rival to see the move", func() bool { return c.Rivals.Commands("CLUSTER") >= twoRefreshesOn })
 	c.Strike(func() {
 		harness.Must(t, move.Migrate(entry.Name()))
 		harness.Must(t, cluster.Failover(shard.Replicas[0]))

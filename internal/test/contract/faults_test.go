@@ -70,9 +70,11 @@ func noticesDeletion(s *harness.Scene, k kind) {
 	s.Unlock(s.Start(k.rival(s.Party(), s.Key)).Held(s))
 }
 
+// The holder reads the counts itself: until a server has answered it again, a
+// quorum leaves that one out.
 func survivesDroppedReplies(s *harness.Scene, k kind) {
 	p := s.Proxied()
-	m, observer := k.own(p, s.Key), k.own(s.Party(), s.Key)
+	m := k.own(p, s.Key)
 	owner := lock.WithOwner(s.Context())
 	dropping := func(op string, step func()) {
 		s.Helper()
@@ -82,11 +84,20 @@ func survivesDroppedReplies(s *harness.Scene, k kind) {
 	}
 	var outer, inner *lock.Held
 	dropping("acquire", func() { outer = harness.Take(owner, s, m) })
-	awaitCount(s, observer, 1)
+	awaitCount(s, m, 1)
 	dropping("count", func() { inner = harness.Take(owner, s, m) })
-	awaitCount(s, observer, 2)
+	awaitCount(s, m, 2)
 	dropping("count", func() { s.Unlock(inner) })
-	awaitCount(s, observer, 1)
+	// A quorum's slowest member may get this count before its resent 2.
+	redistest.Eventually(s, "most members to have the count 1", func() bool {
+		members, lowered := leaves(s.Status(m)), 0
+		for _, member := range members {
+			if len(member.Holders) == 1 && member.Holders[0].Count == 1 {
+				lowered++
+			}
+		}
+		return 2*lowered > len(members)
+	})
 	dropping("release", func() { s.Unlock(outer) })
 	s.WantNothingLeft()
 }

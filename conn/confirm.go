@@ -11,7 +11,10 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
-var errUnvouched = errors.New("a replica that can be promoted is missing, and nobody confirms that this server is still the primary")
+var (
+	errUnvouched = errors.New("a replica that can be promoted is missing, and nobody confirms that this server is still the primary")
+	errRivalled  = errors.New("the primary has just been replaced, and the old one may still grant locks")
+)
 
 // askConfirmation ends b with WAIT, which covers the writes of its own connection.
 // It gives up early, so that a slow replica is not taken for a dead primary.
@@ -52,6 +55,9 @@ func (c *Client) confirm(b *batch, sent time.Time) error {
 	}
 	if err == nil && !p.Counts(sent) {
 		err = errUnvouched
+	}
+	if err == nil && p.IsRivalled(sent) {
+		err = errRivalled
 	}
 	if err != nil {
 		c.requestRefresh()

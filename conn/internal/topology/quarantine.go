@@ -43,6 +43,10 @@ func (p *Primary) lose(l Loss) {
 	}
 }
 
+// IsRivalled reports whether the old primary's writes could still count at that
+// time. A lease that is renewed on p may then run out there, and be granted again.
+func (p *Primary) IsRivalled(at time.Time) bool { return at.Before(p.Loss.At.Add(p.Loss.Extra)) }
+
 // Guarded reports whether [View.Pause] can hold back any lease on p.
 func (p *Primary) Guarded() bool { return !p.Loss.At.IsZero() || p.Disowned || p.History < Cleared }
 

@@ -182,6 +182,33 @@ func TestNameThatMovesLongAfterThePromotionAdmitsNoSecondHolder(t *testing.T) {
 	}
 }
 
+// The holder finds its key on the new primary. The rival is still on the old one,
+// which is vouched for, and where the key runs out.
+func TestRenewalOnANewPrimaryDoesNotCountWhileTheOldOneMayGrant(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	old, successor := replicatedPair(t)
+	dial := func() (*lock.Mutex, *harness.Network) {
+		network := harness.NewNetwork(t)
+		network.Point(hostName, old.Addr)
+		weak := lock.Config{Dialer: network.Dial, Replicas: -1}
+		return harness.DialWith(t, weak, plainURL).Mutex("a", lock.Lease(harness.Lease)), network
+	}
+	holder, holders := dial()
+	h := harness.TakeEventually(t, holder)
+	redistest.Eventually(t, "the replica to have the key", func() bool { return successor.Must(t, "EXISTS", "a").Int == 1 })
+	rival, _ := dial()
+	next := harness.Wait(t.Context(), rival)
+
+	successor.Must(t, "REPLICAOF", "NO", "ONE")
+	holders.Point(hostName, successor.Addr)
+	holders.Reset()
+	next.Held(t)
+	if h.Err() == nil {
+		t.Error("two holders")
+	}
+}
+
 // wantNoQuarantine checks that after a failover a hold stands, and that an old
 // and a new client get locks. A quarantine would outlast the test's patience.
 func wantNoQuarantine(t *testing.T, network *harness.Network, url string, failover func()) {

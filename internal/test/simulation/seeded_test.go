@@ -313,7 +313,7 @@ func (r *run) sweepRecords(keys []string) (left []string) {
 				return reply
 			}
 			for range entries().Elems {
-				harness.Release(r, r.take(c.Mutex(tag)))
+				harness.Release(r, r.take(c.Mutex(tag, lock.Lease(r.plan.lease)))) // whose quarantine is over
 			}
 			for _, entry := range entries().Elems {
 				left = append(left, entry.Str)

@@ -85,6 +85,7 @@ func wantRestartWitnessed(t *testing.T, s *redistest.Server, url string) {
 	if err := witness.Ping(t.Context(), time.Minute); !inQuarantine(err) {
 		t.Errorf("Ping gave %v, want a quarantine", err)
 	}
+	harness.Must(t, run(t, witness, witness.NewCommand(conn.Priority, "a", "SET", "a", "1")).Err) // as a renewal
 	witness.Close()
 	if len(warnings) != 1 {
 		t.Errorf("got %d warnings of the quarantine, want one", len(warnings))
@@ -94,7 +95,6 @@ func wantRestartWitnessed(t *testing.T, s *redistest.Server, url string) {
 	if call := grant(t, late); !inQuarantine(call.Err) || !call.Sent.IsZero() {
 		t.Errorf("a later client got %v, want the grant held back", call.Err)
 	}
-	harness.Must(t, run(t, late, late.NewCommand(conn.Priority, "a", "SET", "a", "1")).Err)
 }
 
 // The only client that knew of the weak primary is cut off with it.

@@ -31,8 +31,8 @@ type Server struct {
 
 	ReplID, PrevReplID string // the history that it has, and the one that this branched from
 	Offset, PrevOffset int64  // how far each goes
-	HasFollowed        bool   // it may have been a replica since it started
-	HadFollowers       bool   // it has lately had a replica, or been one
+	HasFollowed        bool   // it may have received a primary's data since it started
+	HadFollowers       bool   // it has a backlog: it has lately had a replica, or synced as one
 
 	Acked     int64   // the least offset that a live follower has confirmed
 	Counted   bool    // Followers is known
@@ -43,7 +43,9 @@ type Server struct {
 }
 
 // WasPromoted reports whether s may have been a replica before it was a primary.
-func (s *Server) WasPromoted() bool { return s.PrevReplID != "" && s.HasFollowed }
+// One that was promoted before its first sync has followed nothing, just like a
+// primary that restarted from a snapshot. Only the latter has a backlog.
+func (s *Server) WasPromoted() bool { return s.PrevReplID != "" && (s.HasFollowed || !s.HadFollowers) }
 
 // Listing is the command by which a server lists its followers.
 type Listing uint8

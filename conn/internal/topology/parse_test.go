@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -149,4 +150,22 @@ silent 10.0.0.7:1@2 slave p2 89000 88000 9 connected
 			{Addr: "[::2]:1", ID: "p2", Epoch: 9, Slots: [][2]int{{100, 199}}, Healthy: true, Replicas: []Replica{{"silent", "10.0.0.7:1", "10.0.0.7:1", Down}}},
 		},
 	})
+}
+
+func TestPromotionIsToldFromARestart(t *testing.T) {
+	for name, test := range map[string]struct {
+		predecessor       string
+		received, backlog int
+		want              bool
+	}{
+		"a first boot":                            {"0000", 0, 0, false},
+		"a primary back from a snapshot":          {"old", 0, 1, false},
+		"a promoted replica":                      {"old", 203, 1, true},
+		"a replica promoted before it could sync": {"old", 0, 0, true},
+	} {
+		s := ParseInfo(fmt.Sprintf("master_replid2:%s\ntotal_net_repl_input_bytes:%d\nrepl_backlog_active:%d\n", test.predecessor, test.received, test.backlog), start)
+		if got := s.WasPromoted(); got != test.want {
+			t.Errorf("%s: WasPromoted is %t", name, got)
+		}
+	}
 }

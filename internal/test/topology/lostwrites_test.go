@@ -1,6 +1,8 @@
 package topology
 
 import (
+	"os"
+	"path/filepath"
 	"regexp"
 	"testing"
 	"time"
@@ -179,6 +181,39 @@ func TestNameThatMovesLongAfterThePromotionAdmitsNoSecondHolder(t *testing.T) {
 	rival := harness.DialWith(t, config, "redis://"+hostName)
 	if _, err := rival.Mutex("a", lock.Lease(5*time.Second)).TryLock(t.Context()); err == nil && h.Err() == nil {
 		t.Error("two holders")
+	}
+}
+
+// It has received nothing since it started, and nor has a primary that restarts.
+// But its predecessor lives on, so the holder needs a refresh to learn of it.
+func TestReplicaThatIsPromotedStraightAfterARestartAdmitsNoSecondHolder(t *testing.T) {
+	harness.Slow(t)
+	t.Parallel()
+	for name, snapshot := range map[string]string{"empty": "ignored.rdb", "from a snapshot": "dump.rdb"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			old, successor := replicatedPair(t)
+			network := harness.NewNetwork(t)
+			network.Point(hostName, old.Addr)
+			config := lock.Config{Dialer: network.Dial}
+			holder := harness.DialWith(t, config, plainURL)
+			successor.Must(t, "CONFIG", "SET", "masterauth", "wrong") // so that it comes back without its link
+			successor.Must(t, "CONFIG", "REWRITE")
+			successor.Must(t, "SAVE")
+			successor.Kill()
+			harness.Must(t, os.Rename(filepath.Join(successor.Dir, "dump.rdb"), filepath.Join(successor.Dir, snapshot)))
+			h := harness.TakeEventually(t, holder.Mutex("a"))
+
+			harness.Must(t, successor.Restart())
+			successor.Must(t, "REPLICAOF", "NO", "ONE")
+			dials := network.Dials()
+			redistest.Eventually(t, "the holder to have just refreshed", func() bool { return network.Dials() > dials })
+			network.Point(hostName, successor.Addr)
+			rival := harness.DialWith(t, config, plainURL)
+			if _, err := rival.Mutex("a").TryLock(t.Context()); err == nil && h.Err() == nil {
+				t.Error("two holders")
+			}
+		})
 	}
 }
 

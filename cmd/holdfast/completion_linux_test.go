@@ -53,6 +53,7 @@ func askingFish(h host, lines []string) []string {
 }
 
 func TestCompletion(t *testing.T) {
+	t.Parallel()
 	for name, complete := range map[string]completer{
 		"bash":           pressingTab("bash --norc -i", `eval "$(holdfast completion bash)"`),
 		"zsh":            pressingTab("zsh -f -i", `autoload -U compinit; compinit -u -D; eval "$(holdfast completion zsh)"`),

@@ -83,6 +83,7 @@ func TestDoctorProvesTheGuardAgainstEviction(t *testing.T) {
 }
 
 func TestDoctorNoticesCommandsThatAreRenamedAway(t *testing.T) {
+	t.Parallel()
 	slow(t)
 	for renamed, says := range map[string][]string{
 		"WAIT CLIENT": {"lacks WAIT", "lacks CLIENT ID, CLIENT TRACKING", "warn replicas none confirms", brokenFailover, "warn tracking", "BROKEN A holder is told"},
@@ -128,6 +129,7 @@ func TestDoctorFails(t *testing.T) {
 // A proxy stands in for servers that differ from Redis, by changing one word of
 // what passes.
 func TestDoctorFailsAServerThatMisbehaves(t *testing.T) {
+	t.Parallel()
 	slow(t)
 	for name, tc := range map[string]struct {
 		match          proxy.Match
@@ -201,6 +203,7 @@ func TestDoctorWaitsOutAQuarantine(t *testing.T) {
 
 // The fixes are applied as printed, and must leave nothing to complain of.
 func TestDoctorsACLFixesWork(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		rules string
 		code  int

@@ -255,6 +255,7 @@ func TestDefaultNoteNeverHasArguments(t *testing.T) {
 }
 
 func TestDefaultNoteNeverFailsARun(t *testing.T) {
+	t.Parallel()
 	// A note that was asked for is not dropped in silence.
 	check := func(h host, name, refusal string) {
 		h.t.Helper()
@@ -286,6 +287,7 @@ func TestDefaultNoteNeverFailsARun(t *testing.T) {
 }
 
 func TestStatusShowsWaiters(t *testing.T) {
+	t.Parallel()
 	for _, kind := range []string{"--lease=30", "-x", "--permits=1", "--fair"} {
 		t.Run(kind, func(t *testing.T) {
 			h, _ := setUp(t)

@@ -123,6 +123,7 @@ func TestBusyLock(t *testing.T) {
 }
 
 func TestKindsOfLock(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct {
 		held             []string
 		admitted, barred []string

@@ -82,6 +82,7 @@ func (h host) awaitSignals(want string) {
 }
 
 func TestSignalToEveryProcessArrivesOnce(t *testing.T) {
+	t.Parallel()
 	for name, sig := range map[string]syscall.Signal{
 		"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "TERM": syscall.SIGTERM, "USR1": syscall.SIGUSR1,
 	} {
@@ -196,6 +197,7 @@ func TestIgnoredSignalsAreInherited(t *testing.T) {
 }
 
 func TestSignalsAsPIDOne(t *testing.T) {
+	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		for line, ready := range map[string]string{
 			"run job -c 'echo ready; exec sleep 60'": "ready",

@@ -100,6 +100,7 @@ func TestHoldfastIsStopped(t *testing.T) {
 }
 
 func TestGuardIsKilled(t *testing.T) {
+	t.Parallel()
 	scripts := map[string]string{"the command's group": stubborn}
 	if runtime.GOOS == "linux" {
 		// holdfast is never told of this group. Nor is it of the command's own,
@@ -181,6 +182,7 @@ func TestSignalWhileWaiting(t *testing.T) {
 }
 
 func TestSignalAtTheGrant(t *testing.T) {
+	t.Parallel()
 	for _, sig := range endingSignals {
 		t.Run(sig.String(), func(t *testing.T) {
 			h, redis := setUp(t)
@@ -199,6 +201,7 @@ func TestSignalAtTheGrant(t *testing.T) {
 }
 
 func TestSignalWhileRunning(t *testing.T) {
+	t.Parallel()
 	for _, sig := range endingSignals {
 		t.Run(sig.String(), func(t *testing.T) {
 			h, redis := setUp(t)

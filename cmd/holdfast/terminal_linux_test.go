@@ -24,6 +24,7 @@ func (h host) terminal() *process {
 }
 
 func TestTerminalIsLentAndReturned(t *testing.T) {
+	t.Parallel()
 	for name, run := range map[string]string{
 		"interactive":   "holdfast run job -c " + asker,
 		"in a pipeline": "echo | holdfast run job -c " + asker + " | cat",
@@ -49,6 +50,7 @@ func TestTerminalStaysWithThePipeline(t *testing.T) {
 }
 
 func TestCtrlCEndsTheCallingScript(t *testing.T) {
+	t.Parallel()
 	for name, input := range map[string]string{"interactive": "", "redirected": "</dev/null"} {
 		t.Run(name, func(t *testing.T) {
 			h, redis := setUp(t)
@@ -79,6 +81,7 @@ func TestCtrlZAndResume(t *testing.T) {
 }
 
 func TestCtrlZForLongerThanTheLease(t *testing.T) {
+	t.Parallel()
 	slow(t)
 	for name, input := range map[string]string{"interactive": "", "redirected": "</dev/null"} {
 		t.Run(name, func(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 const slowToStop = `trap 'echo stopping; sleep 1; read _; echo ended >>log; exit 0' TERM; echo ready; sleep 60 & wait`
 
 func TestNextJobStartsOnlyWhenTheRevokedOneHasEnded(t *testing.T) {
+	t.Parallel()
 	// The first flag is the holder's kind, and the second the next job's.
 	for _, kinds := range [][2]string{
 		{"--fence", "--fence"}, {"--fair", "--fair"}, {"-s", "-x"}, {"-x", "-s"}, {"--permits=1", "--permits=1"}, {"--min-hold=1h", "--fence"},
@@ -85,6 +86,7 @@ func TestInterruptedUnlockStillRevokes(t *testing.T) {
 }
 
 func TestLateOperatorCannotHitTheNextJob(t *testing.T) {
+	t.Parallel()
 	for _, how := range []string{"--timeout=3s", "--force"} {
 		t.Run(how, func(t *testing.T) {
 			h, _ := setUp(t)
@@ -105,6 +107,7 @@ func TestLateOperatorCannotHitTheNextJob(t *testing.T) {
 }
 
 func TestUnlockOfOneAmongManyHolders(t *testing.T) {
+	t.Parallel()
 	for _, how := range []string{"--timeout=3s", "--force"} {
 		for _, kind := range []string{"-s", "--permits=2"} {
 			t.Run(how+kind, func(t *testing.T) {

@@ -100,6 +100,7 @@ func TestWatchOutlastsAnOutage(t *testing.T) {
 }
 
 func TestWaitLimitOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
 	for _, line := range []string{"run -w 1m job echo ran", "run -n -w 1m job echo ran", "wait -w 1m job"} {
 		t.Run(line, func(t *testing.T) {
 			h, redis := setUp(t)
@@ -120,6 +121,7 @@ func TestWaitLimitOutlastsAnOutage(t *testing.T) {
 }
 
 func TestOutageIsNeverBusy(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]func(*proxy.Proxy){
 		"refused": (*proxy.Proxy).Refuse,
 		"hung":    func(link *proxy.Proxy) { link.Blackhole() },

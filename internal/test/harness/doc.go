@@ -8,7 +8,7 @@
 //	contract    what every kind of lock promises, and the stored format
 //	network     lost, late and garbled traffic between a client and a real server
 //	server      one real server: logins, rights, TLS, restarts, memory, other data
-//	topology    replicas, Sentinel and Cluster
+//	deployment  replicas, Sentinel and Cluster
 //	crowd       what many waiters, holders and clients cost, by counts
 //	chaos       real processes and servers under random faults
 //	simulation  fake time: exact timing, and seeded faults by the thousand

@@ -1,6 +1,6 @@
 //go:build !holdfast_notls
 
-package topology
+package deployment
 
 import (
 	"context"

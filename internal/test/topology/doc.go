@@ -1,3 +1,0 @@
-// Package topology tests locks on real servers that replicate, fail over,
-// reshard, lose keys and change passwords. It has only tests.
-package topology

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -63,9 +64,9 @@ type worker struct {
 	job
 	finish context.Context // ends when standard input does
 	busy   atomic.Bool     // set from standard input: holders have more work
-	joined time.Time
 
 	mu     sync.Mutex
+	joined time.Time
 	out    *json.Encoder
 	serial int
 }
@@ -89,7 +90,7 @@ func work(spec string) {
 		defer c.Close()
 		clients = append(clients, c)
 	}
-	w.joined = time.Now()
+	w.join()
 	list := targets(clients[0], max(w.Lease, longLease))
 	if len(clients) > 1 {
 		list = quorums(clients)
@@ -142,10 +143,11 @@ func quorums(clients []*lock.Client) []target {
 
 // dial keeps trying, since a worker may be born in the middle of a fault.
 func (w *worker) dial(url string) *lock.Client {
+	lazy, join := len(w.URLs) > 1, sync.OnceFunc(w.join)
 	config := lock.Config{
 		Replicas:   w.Replicas,
 		Quarantine: w.Quarantine,
-		Lazy:       len(w.URLs) > 1,
+		Lazy:       lazy,
 		Logger:     slog.New(slog.DiscardHandler),
 		Defaults:   []lock.Option{lock.Lease(w.Lease)},
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -153,7 +155,11 @@ func (w *worker) dial(url string) *lock.Client {
 			if !ok {
 				log.Fatalf("asked to dial %q, which is none of the servers", addr)
 			}
-			return new(net.Dialer).DialContext(ctx, network, route)
+			cn, err := new(net.Dialer).DialContext(ctx, network, route)
+			if err == nil && lazy { // Dial may return before the server has been seen
+				cn = identifying{cn, join}
+			}
+			return cn, err
 		},
 	}
 	for {
@@ -164,12 +170,38 @@ func (w *worker) dial(url string) *lock.Client {
 	}
 }
 
+func (w *worker) join() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.joined = time.Now()
+}
+
+func (w *worker) joinedAt() time.Time {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.joined
+}
+
+// identifying is a connection that calls identified when its server says who it is.
+type identifying struct {
+	net.Conn
+	identified func()
+}
+
+func (c identifying) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if bytes.Contains(p[:n], []byte("run_id:")) {
+		c.identified()
+	}
+	return n, err
+}
+
 // contend takes one lock again and again. It asks once more after being told to
 // finish, which shows that the healed system serves everyone.
 func (w *worker) contend(t target, random *rand.Rand) {
 	for last := false; !last; {
 		last = w.finish.Err() != nil
-		h := &Hold{ID: w.nextID(), Host: w.Host, Joined: w.joined, Kind: t.kind, Claims: t.claims, State: Waiting}
+		h := &Hold{ID: w.nextID(), Host: w.Host, Kind: t.kind, Claims: t.claims, State: Waiting}
 		held := w.acquire(t.mutex, h, random)
 		w.hold(held, h, w.holdTime(t, random))
 		if h.State = Released; h.Err != "" {
@@ -207,7 +239,7 @@ func (w *worker) acquire(m *lock.Mutex, h *Hold, random *rand.Rand) *lock.Held {
 		held, err := m.Lock(ctx)
 		cancel()
 		if err == nil {
-			h.Granted, h.State, h.Err = time.Now(), Holding, ""
+			h.Joined, h.Granted, h.State, h.Err = w.joinedAt(), time.Now(), Holding, ""
 			h.Token, _ = held.Token()
 			return held
 		}

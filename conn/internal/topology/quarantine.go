@@ -82,17 +82,21 @@ func (p *Primary) TakesNotices() bool {
 
 // succession returns what may be lost now that s, at addr, has replaced old.
 // That is nothing only if s was a replica that had to confirm old's writes.
+//
+// A young server at the same address need not mean that old is dead: a name can
+// move to a replica that has just restarted. So it passes for a restart only if
+// it shows no promotion, and old's writes could not count without that replica.
 func succession(old *Primary, addr string, s *Server, now time.Time) Loss {
 	unknown := s.ReplID == "" || old.Server.ReplID == ""
 	// A server that restarts from a snapshot names its predecessor too.
 	followed := s.PrevReplID == old.Server.ReplID && s.HasFollowed && !s.Boot.After(old.Seen)
 	switch {
-	case addr == old.Addr && unknown:
-		return Loss{At: now, Reason: reasonRestart}
-	case addr == old.Addr && !followed && s.ID != old.Server.ID && s.Boot.Add(time.Second).After(old.Seen):
-		return restart(s, now)
 	case !old.count.exposedAt.IsZero() && old.Seen.Sub(old.count.exposedAt) < VouchFor:
 		return Loss{At: now, Extra: VouchFor, Reason: reasonWeak}
+	case addr == old.Addr && unknown:
+		return Loss{At: now, Reason: reasonRestart}
+	case addr == old.Addr && !s.WasPromoted() && s.ID != old.Server.ID && s.Boot.Add(time.Second).After(old.Seen):
+		return restart(s, now)
 	case old.Confirm > 0 && (followed && s.PrevOffset >= old.count.acked || unknown):
 		return Loss{}
 	}

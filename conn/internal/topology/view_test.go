@@ -95,7 +95,11 @@ func TestWhatANewServerAtTheSameAddressCosts(t *testing.T) {
 	alone, replicated := server("old"), server("old", "replica")
 	next := start.Add(5 * time.Second)
 	fromSnapshot := booted(promoted("new", replicated), start) // within the second in which it was last seen
-	fromSnapshot.HasFollowed = false
+	fromSnapshot.HasFollowed, fromSnapshot.HadFollowers = false, true
+	unsynced := booted(promoted("new", replicated), next)
+	unsynced.HasFollowed = false
+	weak := alone
+	weak.HadFollowers = true
 	returned := promoted("old", server("between"))
 	returned.ReplID = "a later history"
 	attached, viaProxy := alone, alone
@@ -117,6 +121,10 @@ func TestWhatANewServerAtTheSameAddressCosts(t *testing.T) {
 		"another's replica":           {replicated, promoted("new", server("other")), lease + VouchFor},
 		"itself, two failovers later": {replicated, returned, lease + VouchFor},
 		"a stranger":                  {replicated, server("new"), lease + VouchFor},
+
+		// These have just started, yet the old primary may live on.
+		"a replica that restarted, and did not sync": {replicated, unsynced, lease + VouchFor},
+		"what may be a weak primary's replica":       {weak, booted(server("new", "replica"), next), lease + VouchFor},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newClient(t, Single, "name")
@@ -599,7 +607,7 @@ func TestClusterTellsAFailoverFromAMoveOfSlots(t *testing.T) {
 	}{
 		"a failover":             {heir: promoted("r", server("p")), pause: lease + VouchFor},
 		"a move":                 {heir: server("q")},
-		"a move in a quarantine": {restart: true, heir: server("q"), pause: lease},
+		"a move in a quarantine": {restart: true, heir: server("q"), pause: lease + VouchFor},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newClient(t, Cluster, "p")

@@ -26,6 +26,9 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 			exists = append(exists, NewScript(notice.Script).sha)
 		}
 		commands := []command{exists}
+		if p.Server.HadFollowers { // which can erase the other signs of a promotion
+			commands = append(commands, command{"INFO", "commandstats"})
+		}
 		if !p.Identified() {
 			commands = append(commands, command{"SCRIPT", "LOAD", n.client.mark.source})
 		}
@@ -34,12 +37,13 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 			return err
 		}
 		lookup := topology.Lookup{Generation: p.Generation, At: began, Denied: replies[0].Err() != nil}
+		lookup.Repointed = p.Server.HadFollowers && topology.ParseRepointed(replies[1].Str)
 		for i, notice := range sought {
 			if replies[0].At(i).Int == 1 {
 				lookup.Found = append(lookup.Found, notice)
 			}
 		}
-		if len(lookup.Found) == 0 && p.Server.WasPromoted() {
+		if len(lookup.Found) == 0 && (p.Server.WasPromoted() || lookup.Repointed) {
 			if replies, err = n.ask(cn, command{"CLIENT", "LIST", "TYPE", "replica"}); err != nil {
 				return err
 			}

@@ -176,6 +176,11 @@ func ParseOldestClient(text string) (oldest time.Duration) {
 	return oldest
 }
 
+// ParseRepointed reports whether a reply to INFO commandstats counts a REPLICAOF.
+func ParseRepointed(text string) bool {
+	return strings.Contains(text, "cmdstat_replicaof:") || strings.Contains(text, "cmdstat_slaveof:")
+}
+
 // gone reports whether a server has been out of touch for too long to count.
 func gone(silenceMillis int64, cutOff bool) bool {
 	return silenceMillis >= silenceLimit.Milliseconds() || cutOff && silenceMillis >= cutOffLimit.Milliseconds()

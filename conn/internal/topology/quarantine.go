@@ -160,7 +160,7 @@ func unaskedNotice(s *Server, replID string, at time.Time) Notice {
 // server that never stopped being a primary, and only their epoch shows it.
 // A cluster's epoch also moves with slots.
 func (v *View) clearedNotice(p *Primary) Notice {
-	id := p.Server.ID
+	id := p.Server.ID + " " + p.Server.PrevReplID
 	if v.Mode == Sentinel {
 		id = fmt.Sprint(id, " ", p.Epoch)
 	}
@@ -211,6 +211,8 @@ type Lookup struct {
 	At         time.Time // before it was sent
 	Found      []Notice
 	Denied     bool
+	// Repointed means that the server has run REPLICAOF, so it may have been promoted.
+	Repointed bool
 	// Followed is for how long a replica has been connected. A promotion
 	// disconnects them all, so it is at least that old.
 	Followed time.Duration
@@ -245,7 +247,7 @@ func (r Lookup) apply(v *View, now time.Time) {
 	if v.Mode == Single {
 		lately = max(lately, nameMovesWithin)
 	}
-	promoted := p.Server.WasPromoted() && r.Followed < lately && !r.Denied
+	promoted := (p.Server.WasPromoted() || r.Repointed) && r.Followed < lately && !r.Denied
 	switch waited := r.At.Sub(p.identity.first); {
 	case has(cleared):
 		p.History = Known

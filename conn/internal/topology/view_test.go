@@ -315,6 +315,28 @@ func TestReplicaThatHasLongFollowedDatesAPromotion(t *testing.T) {
 	}
 }
 
+// The server was a primary before, and has the notices of that time.
+func TestFirstClientWaitsAgainOnAServerThatIsPromotedAgain(t *testing.T) {
+	first, cache := promoted("s", server("old")), map[string]bool{}
+	witness := newClient(t, Single, "name")
+	witness.dial("name", server("old"), nil)
+	witness.dial("name", first, cache)
+
+	t.Run("at the same offset", func(t *testing.T) {
+		c := newClient(t, Single, "name")
+		c.dial("name", promoted("s", first), cache)
+		wantEqual(t, c.primary().History, Unknown)
+	})
+	t.Run("with no sign but its REPLICAOF", func(t *testing.T) {
+		c, s := newClient(t, Single, "name"), server("s", "replica")
+		c.take(Probe{Addr: "name", At: c.now, Dialled: true, Server: &s})
+		found := slices.DeleteFunc(c.view.Sought(c.primary(), c.now), func(n Notice) bool { return !cache[n.Script] })
+		wantEqual(t, len(found), 1)
+		c.take(Lookup{Generation: c.primary().Generation, At: c.now, Found: found, Repointed: true})
+		wantEqual(t, c.primary().History, Unknown)
+	})
+}
+
 func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 	c := newClient(t, Single, "name")
 	c.dial("name", server("p", "replica"), nil)

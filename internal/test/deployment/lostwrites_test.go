@@ -184,12 +184,20 @@ func TestNameThatMovesLongAfterThePromotionAdmitsNoSecondHolder(t *testing.T) {
 	}
 }
 
-// It has received nothing since it started, and nor has a primary that restarts.
-// But its predecessor lives on, so the holder needs a refresh to learn of it.
+// A replica that is promoted before it has synced looks much like a primary that
+// has restarted. But its predecessor lives on, so the holder needs a refresh to
+// learn of it.
 func TestReplicaThatIsPromotedStraightAfterARestartAdmitsNoSecondHolder(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()
-	for name, snapshot := range map[string]string{"empty": "ignored.rdb", "from a snapshot": "dump.rdb"} {
+	for name, test := range map[string]struct {
+		snapshot string
+		followed bool // which makes Redis forget its predecessor
+	}{
+		"empty":                   {snapshot: "ignored.rdb"},
+		"from a snapshot":         {snapshot: "dump.rdb"},
+		"and then gets a replica": {snapshot: "dump.rdb", followed: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			old, successor := replicatedPair(t)
@@ -201,11 +209,16 @@ func TestReplicaThatIsPromotedStraightAfterARestartAdmitsNoSecondHolder(t *testi
 			successor.Must(t, "CONFIG", "REWRITE")
 			successor.Must(t, "SAVE")
 			successor.Kill()
-			harness.Must(t, os.Rename(filepath.Join(successor.Dir, "dump.rdb"), filepath.Join(successor.Dir, snapshot)))
+			harness.Must(t, os.Rename(filepath.Join(successor.Dir, "dump.rdb"), filepath.Join(successor.Dir, test.snapshot)))
 			h := harness.TakeEventually(t, holder.Mutex("a"))
 
 			harness.Must(t, successor.Restart())
 			successor.Must(t, "REPLICAOF", "NO", "ONE")
+			if test.followed {
+				replica := redistest.Start(t)
+				harness.Must(t, replica.Follow(successor))
+				harness.AwaitReplica(t, successor, replica)
+			}
 			dials := network.Dials()
 			redistest.Eventually(t, "the holder to have just refreshed", func() bool { return network.Dials() > dials })
 			network.Point(hostName, successor.Addr)

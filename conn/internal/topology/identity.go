@@ -147,6 +147,9 @@ func (v *View) replace(p *Primary, s *Server, now time.Time) {
 		loss := succession(predecessor, p.Addr, s, now)
 		p.lose(loss)
 		p.History = Inherited
+		if s.WasPromoted() { // it began with no replica, so it may still be weak for those who came sooner
+			p.count.exposedAt = now
+		}
 		if v.Mode == Single && loss.Reason == reasonStranger && s.PrevReplID == "" && now.Sub(s.Boot) > now.Sub(old.Seen)+time.Second {
 			p.countSwap(&old)
 		}

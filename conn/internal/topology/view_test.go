@@ -360,6 +360,22 @@ func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 	c.wantPause(lease + VouchFor)
 }
 
+// The client came late to the second primary, which by then had a replica.
+func TestPrimaryThatWasJustPromotedMayBeWeakForOthers(t *testing.T) {
+	for watched, want := range map[time.Duration]time.Duration{0: lease + VouchFor, VouchFor: 0} {
+		c, first := newClient(t, Single, "name"), server("first", "second")
+		second := promoted("second", first)
+		second.Followers = []Follower{{"third", true}}
+		c.dial("name", first, nil)
+		c.dial("name", second, nil)
+		c.wantPause(0)
+		c.sleep(watched)
+		c.dial("name", second, nil)
+		c.dial("name", promoted("third", second), nil)
+		c.wantPause(want)
+	}
+}
+
 // A plain URL does not say which follower can be promoted.
 func TestFollowerThatTakesAReplicasPlaceDoesNotStandForIt(t *testing.T) {
 	after := server("p", "follower")

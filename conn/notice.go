@@ -26,7 +26,8 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 			exists = append(exists, NewScript(notice.Script).sha)
 		}
 		commands := []command{exists}
-		if p.Server.HadFollowers { // which can erase the other signs of a promotion
+		// Redis forgets its predecessor when a first replica makes it create a backlog.
+		if p.Server.HadFollowers {
 			commands = append(commands, command{"INFO", "commandstats"})
 		}
 		if !p.Identified() {

@@ -20,6 +20,7 @@ type identityState struct {
 	asked    time.Time // for the report that Server comes from
 	dialled  time.Time // the latest connection that reached it
 	first    time.Time // when it was first seen
+	promoted time.Time // the same, if it was then a promoted successor
 	replaced *Primary  // its predecessor, until it has been seen
 
 	marked           time.Time // when the client's mark was first in place
@@ -147,8 +148,13 @@ func (v *View) replace(p *Primary, s *Server, now time.Time) {
 		loss := succession(predecessor, p.Addr, s, now)
 		p.lose(loss)
 		p.History = Inherited
-		if s.WasPromoted() { // it began with no replica, so it may still be weak for those who came sooner
-			p.count.exposedAt = now
+		if s.WasPromoted() {
+			p.identity.promoted = now
+		}
+		// Clients that saw the predecessor before its first replica attached may still
+		// have taken it for weak, until its authority's word ran out.
+		if at := predecessor.identity.promoted; predecessor.Seen.Sub(at) < VouchFor {
+			p.lose(Loss{At: at, Extra: VouchFor, Reason: reasonTwice})
 		}
 		if v.Mode == Single && loss.Reason == reasonStranger && s.PrevReplID == "" && now.Sub(s.Boot) > now.Sub(old.Seen)+time.Second {
 			p.countSwap(&old)

@@ -23,7 +23,8 @@ const (
 const (
 	reasonRestart  = "Redis restarted"
 	reasonStranger = "another server became the primary, and it may lack the last writes"
-	reasonWeak     = "a primary was replaced while a replica did not confirm its writes, or a slot was moving"
+	reasonWeak     = "a primary restarted or was replaced while a replica did not confirm its writes, or a slot was moving"
+	reasonTwice    = "the primary was replaced twice in quick succession"
 	reasonNotice   = "another client saw a restart or failover that may have lost writes"
 )
 
@@ -84,8 +85,8 @@ func (p *Primary) TakesNotices() bool {
 // That is nothing only if s was a replica that had to confirm old's writes.
 //
 // A young server at the same address need not mean that old is dead: a name can
-// move to a replica that has just restarted. So it passes for a restart only if
-// it shows no promotion, and old's writes could not count without that replica.
+// move to a replica that has just restarted. So a weak primary is tested for
+// first, and a restart is only a server whose INFO shows no promotion.
 func succession(old *Primary, addr string, s *Server, now time.Time) Loss {
 	unknown := s.ReplID == "" || old.Server.ReplID == ""
 	// A server that restarts from a snapshot names its predecessor too.

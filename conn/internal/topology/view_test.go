@@ -362,17 +362,25 @@ func TestPlainURLLowersTheCountOnlyByTheWordOfANewConnection(t *testing.T) {
 
 // The client came late to the second primary, which by then had a replica.
 func TestPrimaryThatWasJustPromotedMayBeWeakForOthers(t *testing.T) {
-	for watched, want := range map[time.Duration]time.Duration{0: lease + VouchFor, VouchFor: 0} {
-		c, first := newClient(t, Single, "name"), server("first", "second")
-		second := promoted("second", first)
-		second.Followers = []Follower{{"third", true}}
-		c.dial("name", first, nil)
-		c.dial("name", second, nil)
-		c.wantPause(0)
-		c.sleep(watched)
-		c.dial("name", second, nil)
-		c.dial("name", promoted("third", second), nil)
-		c.wantPause(want)
+	for name, test := range map[string]struct{ watched, unwatched, pause time.Duration }{
+		"replaced at once":          {pause: lease + VouchFor},
+		"watched for long enough":   {watched: VouchFor},
+		"seen once, a while ago":    {unwatched: 5 * time.Second, pause: lease + VouchFor - 5*time.Second},
+		"seen once, by an idle one": {unwatched: 30 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, first := newClient(t, Single, "name"), server("first", "second")
+			second := promoted("second", first)
+			second.Followers = []Follower{{"third", true}}
+			c.dial("name", first, nil)
+			c.dial("name", second, nil)
+			c.wantPause(0)
+			c.sleep(test.watched)
+			c.dial("name", second, nil)
+			c.sleep(test.unwatched)
+			c.dial("name", promoted("third", second), nil)
+			c.wantPause(test.pause)
+		})
 	}
 }
 

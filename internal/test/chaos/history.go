@@ -43,7 +43,7 @@ type Hold struct {
 	State  State
 	Err    string // why it was lost, or why the last attempt failed
 
-	Joined  time.Time // after its worker's Dial and, in a Quorum, its first sight of each server seen so far
+	Joined  time.Time // after its worker's Dial; in a Quorum, after the latest server to do so first answered it
 	Asked   time.Time // before the last attempt
 	Granted time.Time // after it succeeded
 	Until   time.Time // the last moment at which the holder took itself for one; zero if it never did

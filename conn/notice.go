@@ -27,7 +27,8 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 		}
 		commands := []command{exists}
 		// Redis forgets its predecessor when a first replica makes it create a backlog.
-		if p.Server.HadFollowers {
+		mayHaveForgotten := p.Server.HadFollowers && !p.Server.WasPromoted()
+		if mayHaveForgotten {
 			commands = append(commands, command{"INFO", "commandstats"})
 		}
 		if !p.Identified() {
@@ -38,13 +39,13 @@ func (n *node) exchangeNotices(cn *connection, v *view, p *topology.Primary) err
 			return err
 		}
 		lookup := topology.Lookup{Generation: p.Generation, At: began, Denied: replies[0].Err() != nil}
-		lookup.Repointed = p.Server.HadFollowers && topology.ParseRepointed(replies[1].Str)
+		lookup.Repointed = mayHaveForgotten && topology.ParseRepointed(replies[1].Str)
 		for i, notice := range sought {
 			if replies[0].At(i).Int == 1 {
 				lookup.Found = append(lookup.Found, notice)
 			}
 		}
-		if len(lookup.Found) == 0 && (p.Server.WasPromoted() || lookup.Repointed) {
+		if len(lookup.Found) == 0 && lookup.ShowsPromotion(&p.Server) {
 			if replies, err = n.ask(cn, command{"CLIENT", "LIST", "TYPE", "replica"}); err != nil {
 				return err
 			}

@@ -219,6 +219,9 @@ type Lookup struct {
 	Followed time.Duration
 }
 
+// ShowsPromotion reports whether s may have been promoted, by its own INFO or by r.
+func (r Lookup) ShowsPromotion(s *Server) bool { return s.WasPromoted() || r.Repointed }
+
 func (r Lookup) apply(v *View, now time.Time) {
 	p := v.generation(r.Generation)
 	if p == nil || p.History >= Cleared {
@@ -248,7 +251,7 @@ func (r Lookup) apply(v *View, now time.Time) {
 	if v.Mode == Single {
 		lately = max(lately, nameMovesWithin)
 	}
-	promoted := (p.Server.WasPromoted() || r.Repointed) && r.Followed < lately && !r.Denied
+	promoted := r.ShowsPromotion(&p.Server) && r.Followed < lately && !r.Denied
 	switch waited := r.At.Sub(p.identity.first); {
 	case has(cleared):
 		p.History = Known

@@ -36,14 +36,18 @@ func (c *client) dial(addr string, s Server, cache map[string]bool) bool {
 	return c.probe(Probe{Addr: addr, At: c.now, Dialled: true, Server: &s}, cache)
 }
 
+func (c *client) lookUp(p *Primary, cache map[string]bool) Lookup {
+	found := slices.DeleteFunc(c.view.Sought(p, c.now), func(n Notice) bool { return !cache[n.Script] })
+	return Lookup{Generation: p.Generation, At: c.now, Found: found}
+}
+
 func (c *client) probe(r Probe, cache map[string]bool) bool {
 	c.take(r)
 	p := c.view.Admit(r)
 	if p == nil {
 		return false
 	}
-	found := slices.DeleteFunc(c.view.Sought(p, c.now), func(n Notice) bool { return !cache[n.Script] })
-	c.take(Lookup{Generation: p.Generation, At: c.now, Found: found})
+	c.take(c.lookUp(p, cache))
 	for _, n := range c.view.Owed(c.view.At(r.Addr)) {
 		if cache != nil {
 			cache[n.Script] = true
@@ -330,9 +334,10 @@ func TestFirstClientWaitsAgainOnAServerThatIsPromotedAgain(t *testing.T) {
 	t.Run("with no sign but its REPLICAOF", func(t *testing.T) {
 		c, s := newClient(t, Single, "name"), server("s", "replica")
 		c.take(Probe{Addr: "name", At: c.now, Dialled: true, Server: &s})
-		found := slices.DeleteFunc(c.view.Sought(c.primary(), c.now), func(n Notice) bool { return !cache[n.Script] })
-		wantEqual(t, len(found), 1)
-		c.take(Lookup{Generation: c.primary().Generation, At: c.now, Found: found, Repointed: true})
+		lookup := c.lookUp(c.primary(), cache)
+		wantEqual(t, len(lookup.Found), 1)
+		lookup.Repointed = true
+		c.take(lookup)
 		wantEqual(t, c.primary().History, Unknown)
 	})
 }

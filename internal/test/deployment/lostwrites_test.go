@@ -178,8 +178,12 @@ func TestNameThatMovesLongAfterThePromotionAdmitsNoSecondHolder(t *testing.T) {
 	})
 
 	network.Point(hostName, successor.Addr)
-	rival := harness.DialWith(t, config, "redis://"+hostName)
-	if _, err := rival.Mutex("a", lock.Lease(5*time.Second)).TryLock(t.Context()); err == nil && h.Err() == nil {
+	wantNoSecondHolder(t, h, harness.DialWith(t, config, plainURL).Mutex("a", lock.Lease(5*time.Second)))
+}
+
+func wantNoSecondHolder(t *testing.T, h *lock.Held, rival *lock.Mutex) {
+	t.Helper()
+	if _, err := rival.TryLock(t.Context()); err == nil && h.Err() == nil {
 		t.Error("two holders")
 	}
 }
@@ -222,10 +226,7 @@ func TestReplicaThatIsPromotedStraightAfterARestartAdmitsNoSecondHolder(t *testi
 			dials := network.Dials()
 			redistest.Eventually(t, "the holder to have just refreshed", func() bool { return network.Dials() > dials })
 			network.Point(hostName, successor.Addr)
-			rival := harness.DialWith(t, config, plainURL)
-			if _, err := rival.Mutex("a").TryLock(t.Context()); err == nil && h.Err() == nil {
-				t.Error("two holders")
-			}
+			wantNoSecondHolder(t, h, harness.DialWith(t, config, plainURL).Mutex("a"))
 		})
 	}
 }

@@ -137,6 +137,16 @@ const (
 // recipe is an operation's name, and its Lua files with each addition.
 type recipe struct{ name, base, noted, recorded, fenced string }
 
+func (r recipe) files(v variant) []string {
+	names := []string{r.base}
+	for i, file := range []string{r.noted, r.recorded, r.fenced} {
+		if file != "" && v&(1<<i) != 0 {
+			names = append(names, file)
+		}
+	}
+	return names
+}
+
 func (k *Kind) recipe(op operation) recipe {
 	switch op {
 	case acquire:
@@ -169,13 +179,7 @@ func (k *Kind) program(op operation, v variant) *program {
 		return p
 	}
 	r := k.recipe(op)
-	names := []string{r.base}
-	for i, file := range []string{r.noted, r.recorded, r.fenced} {
-		if file != "" && v&(1<<i) != 0 {
-			names = append(names, file)
-		}
-	}
-	p := link(names...)
+	p := link(r.files(v))
 	if p.operation = r.name; op == acquire && v&fenced != 0 {
 		p.operation = "fenced"
 	}

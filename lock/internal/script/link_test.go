@@ -2,12 +2,18 @@ package script
 
 import (
 	"io/fs"
+	"slices"
 	"strings"
 	"testing"
+
+	gopher "github.com/yuin/gopher-lua"
+	"github.com/yuin/gopher-lua/parse"
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
+
+var kinds = []*Kind{Mutex, Fair, Read, Write, Semaphore}
 
 // TestEveryProgramRuns sends each operation of each kind, with every addition. A
 // name with no value panics, and a name that no file defines fails in Redis.
@@ -17,8 +23,7 @@ func TestEveryProgramRuns(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	used := map[string]bool{"driver": true}
-	for _, kind := range []*Kind{Mutex, Fair, Read, Write, Semaphore} {
+	for _, kind := range kinds {
 		for v := range variants {
 			r := Request{
 				Conn: c, Kind: kind, Key: string(kind.Mode) + string(rune('a'+v)), ID: ID{"host/1/0123456789abcdef:", 1},
@@ -37,20 +42,73 @@ func TestEveryProgramRuns(t *testing.T) {
 				if call.Wait(t.Context()); call.Err != nil {
 					t.Errorf("%s, variant %d: %v", recipe.base, v, call.Err)
 				}
-				var l linker
-				for file := range strings.FieldsSeq(recipe.base + " " + recipe.noted + " " + recipe.recorded + " " + recipe.fenced) {
-					l.add(file)
-				}
-				for _, file := range l.files {
-					used[file] = true
+			}
+		}
+	}
+}
+
+// sources yields the text of every program.
+func sources(yield func(files []string, source string) bool) {
+	for _, kind := range kinds {
+		for op := range operations {
+			for v := range variants {
+				files := kind.recipe(op).files(v)
+				if files[0] != "" && !yield(files, new(linker).join(files)) {
+					return
 				}
 			}
 		}
 	}
+}
+
+func TestEveryFileIsInAProgram(t *testing.T) {
+	var all strings.Builder
+	for _, source := range sources {
+		all.WriteString(source)
+	}
 	files, _ := fs.Glob(lua, "lua/*/*.lua")
 	for _, file := range files {
-		if !used[strings.TrimSuffix(strings.TrimPrefix(file, "lua/"), ".lua")] {
-			t.Errorf("no program has %s", file)
+		text, _ := lua.ReadFile(file)
+		for line := range strings.Lines(string(text)) {
+			if !strings.Contains(all.String(), line) {
+				t.Errorf("no program has %s", file)
+				break
+			}
 		}
 	}
+}
+
+// Redis finds a name that is out of scope only when it runs that line, which for
+// some is rare.
+func TestNoProgramUsesANameOutOfScope(t *testing.T) {
+	given := strings.Fields("redis KEYS ARGV pcall type tostring tonumber select ipairs unpack string math table")
+	for files, source := range sources {
+		chunk, err := parse.Parse(strings.NewReader(source), "script")
+		if err != nil {
+			t.Fatal(files, err)
+		}
+		compiled, err := gopher.Compile(chunk, "script")
+		if err != nil {
+			t.Fatal(files, err)
+		}
+		for _, name := range globals(compiled) {
+			if !slices.Contains(given, name) {
+				t.Errorf("%v: %s is not in scope", files, name)
+			}
+		}
+	}
+}
+
+// globals returns the global names that f, or a function inside it, reads or sets.
+func globals(f *gopher.FunctionProto) (names []string) {
+	const opcodeShift, constantMask = 26, 1<<18 - 1
+	for _, instruction := range f.Code {
+		if op := int(instruction >> opcodeShift); op == gopher.OP_GETGLOBAL || op == gopher.OP_SETGLOBAL {
+			names = append(names, f.Constants[instruction&constantMask].String())
+		}
+	}
+	for _, inner := range f.FunctionPrototypes {
+		names = append(names, globals(inner)...)
+	}
+	return names
 }

@@ -68,7 +68,7 @@ func lifetime(ttl int64) time.Duration {
 // Fate is what became of a hold.
 type Fate int8
 
-// The fates, as lua/lib/marks.lua numbers them.
+// The fates, as lua/lib/fates.lua numbers them.
 const (
 	Revoked Fate = iota - 1
 	Gone

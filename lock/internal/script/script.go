@@ -15,12 +15,15 @@
 // and an eviction record each add a file that wraps it. A file says what it uses
 // in comment lines:
 //
-//	-- needs: other files, which go before it
+//	-- needs: other files, whose text goes in at this line
 //	-- keys: names for each call's keys
 //	-- shared: names for the arguments that are sent once in a run
 //	-- args: names for each call's own arguments
 //	-- optional: names that are nil unless another file defines them
 //	-- limit: the most calls in one run, if a full one could keep Redis too long
+//
+// Redis makes a script's functions anew for each run. So what only a rare case
+// uses is needed inside that case's block, and is known in that block alone.
 //
 // [Request.encode] gives each name its value. lua/driver.lua comes last, and
 // calls run for each call. ARGV[1] names the operation, for SLOWLOG and MONITOR.
@@ -54,18 +57,23 @@ type linker struct {
 }
 
 // link returns the program made of files and all that they need.
-func link(files ...string) *program {
+func link(files []string) *program {
 	var l linker
-	for _, file := range files {
-		l.add(file)
-	}
-	l.add("driver")
-	l.script = conn.NewScript(l.prologue() + l.body.String())
+	l.script = conn.NewScript(l.join(files))
 	for _, text := range l.limits {
 		limit, _ := strconv.Atoi(text)
 		l.script.Limit = min(l.script.Limit, limit)
 	}
 	return &program{script: l.script, keys: l.keys, shared: l.shared, args: l.args}
+}
+
+// join returns the program's source.
+func (l *linker) join(files []string) string {
+	for _, file := range files {
+		l.add(file)
+	}
+	l.add("driver")
+	return l.prologue() + l.body.String()
 }
 
 func (l *linker) add(file string) {
@@ -81,7 +89,12 @@ func (l *linker) add(file string) {
 		"-- keys": &l.keys, "-- shared": &l.shared, "-- args": &l.args, "-- optional": &l.optional, "-- limit": &l.limits,
 	}
 	for line := range strings.Lines(string(text)) {
-		heading, names, _ := strings.Cut(line, ":")
+		l.body.WriteString(line)
+		heading, names, _ := strings.Cut(strings.TrimSpace(line), ":")
+		if heading == "-- bind" {
+			l.bind()
+		}
+		known := len(l.files)
 		for name := range strings.FieldsSeq(names) {
 			if heading == "-- needs" {
 				l.add(name)
@@ -89,11 +102,13 @@ func (l *linker) add(file string) {
 				*list = append(*list, name)
 			}
 		}
+		if strings.HasPrefix(line, " ") {
+			l.files = l.files[:known] // they are out of scope after this block
+		}
 	}
-	l.body.Write(text)
 }
 
-// prologue declares the names, and the function that binds them for one call.
+// prologue declares the names.
 func (l *linker) prologue() string {
 	var b strings.Builder
 	fmt.Fprintln(&b, "local redis, KEYS, ARGV, operation = redis, KEYS, ARGV, ARGV[1]")
@@ -101,15 +116,16 @@ func (l *linker) prologue() string {
 	for i, name := range l.shared {
 		fmt.Fprintf(&b, "local %s = ARGV[%d]\n", name, 2+i)
 	}
-	before := 1 + len(l.shared)
-	fmt.Fprintf(&b, "local keysPerCall, calls = %d, (#ARGV - %d) / %d\n", len(l.keys), before, len(l.args))
-	fmt.Fprintln(&b, "local function bind(call)")
+	fmt.Fprintf(&b, "local keysPerCall, calls = %d, (#ARGV - %d) / %d\n", len(l.keys), 1+len(l.shared), len(l.args))
+	return b.String()
+}
+
+// bind sets the names for the call whose number, from 1, is in the variable call.
+func (l *linker) bind() {
 	for i, name := range l.keys {
-		fmt.Fprintf(&b, "  %s = KEYS[call * %d + %d]\n", name, len(l.keys), 1+i)
+		fmt.Fprintf(&l.body, "  %s = KEYS[(call - 1) * %d + %d]\n", name, len(l.keys), 1+i)
 	}
 	for i, name := range l.args {
-		fmt.Fprintf(&b, "  %s = ARGV[call * %d + %d]\n", name, len(l.args), before+1+i)
+		fmt.Fprintf(&l.body, "  %s = ARGV[(call - 1) * %d + %d]\n", name, len(l.args), 2+len(l.shared)+i)
 	}
-	fmt.Fprintln(&b, "end")
-	return b.String()
 }

@@ -1,17 +1,23 @@
--- The end of every script. bind sets the names that the files above declare to
--- one call's keys and arguments, and run serves that call. A call that fails
--- gives its error as its reply, and the others go on.
-local replies, alike = {}, true
-for i = 1, calls do
-  bind(i - 1)
+-- The end of every script. run serves each call in turn. A call that fails gives
+-- its error as its reply, and the others go on. While all have had the same
+-- number, that stands for their replies.
+local common, replies
+for call = 1, calls do
+  -- bind: the linker sets the declared keys and args to this call's
   local ok, reply = pcall(run)
   if not ok then
     reply = {err = type(reply) == 'table' and reply.err or tostring(reply)}
   end
-  replies[i] = reply
-  alike = alike and reply == replies[1]
+  if replies then
+    replies[call] = reply
+  elseif call == 1 and type(reply) == 'number' then
+    common = reply
+  elseif reply ~= common then
+    replies = {}
+    for earlier = 1, call - 1 do
+      replies[earlier] = common
+    end
+    replies[call] = reply
+  end
 end
-if alike and type(replies[1]) == 'number' then
-  return replies[1]
-end
-return replies
+return replies or common

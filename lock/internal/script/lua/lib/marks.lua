@@ -1,8 +1,6 @@
+-- needs: lib/fates
 -- keys: lock
 -- args: field
-
--- What became of a hold: the reply of renew, count, check and release.
-local LIVE, GONE, REVOKED = 1, 0, -1
 
 -- A hold that must keep the name taken, but that nothing may renew, moves to
 -- another field: its serial number gets a sign. Every client sees a holder there.

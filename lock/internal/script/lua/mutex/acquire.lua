@@ -1,5 +1,5 @@
 -- The mutex, as Redisson's Lock: a Hash of one field, whose TTL is the lease.
--- needs: lib/refusal lib/prolong lib/listeners
+-- keys: lock
 -- shared: ttl waits
 -- args: field
 
@@ -9,8 +9,10 @@ local function run()
     redis.call('HSET', lock, field, '1')
     redis.call('PEXPIRE', lock, ttl)
   elseif redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
+    -- needs: lib/prolong
     prolong(lock, ttl)
   else
+    -- needs: lib/refusal lib/listeners
     return refusal(left, waits == 'yes' and listeners('redisson_lock__channel:'))
   end
   return 0

@@ -1,9 +1,15 @@
 -- Returns what had become of the hold; if it was LIVE, plus the number of
 -- clients that heard. Within a MinHold, the message has Java read the new TTL.
--- needs: lib/expire lib/publish
+-- needs: lib/fates lib/publish
+-- shared: linger
+-- args: field
 
 local function run()
-  local outcome = drop(expire)
+  local outcome = LIVE
+  if linger ~= '0' or redis.call('HDEL', lock, field) == 0 then
+    -- needs: lib/expire
+    outcome = drop(expire)
+  end
   if outcome == GONE then
     return GONE
   end

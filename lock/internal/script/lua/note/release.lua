@@ -1,4 +1,5 @@
 -- The note goes with the hold, or at the end of its MinHold.
+-- needs: lib/marks
 -- keys: note
 
 local unnoted = run

@@ -1,6 +1,6 @@
 -- While its entry stands, a lock whose key is absent is still busy. A grant also
 -- looks at a few entries, so that those of crashed holders do not stay.
--- needs: record/hold
+-- needs: record/hold lib/refusal
 
 local unguarded = run
 

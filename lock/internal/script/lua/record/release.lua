@@ -1,4 +1,4 @@
--- needs: record/entries
+-- needs: record/entries lib/marks
 -- args: channel
 
 local unrecorded = run

@@ -168,7 +168,7 @@ func (c *Client) Close() {
 // Start sends a call. Learn its outcome by [Call.Wait].
 //
 // On an idle connection, Start does the exchange itself, which saves two
-// goroutine switches. So it may block, though only briefly if ctx can end.
+// goroutine switches. So it may block, until ctx ends.
 func (c *Client) Start(ctx context.Context, call *Call) {
 	if p := c.route(call); p != nil && !p.sendInline(ctx, call) {
 		p.push(call)

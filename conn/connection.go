@@ -28,6 +28,8 @@ type connection struct {
 	record    []byte // of replies that may have to be read again
 	replay    []byte // to be read before the socket
 
+	interrupted chan struct{} // says that a caller's context has cut a read short
+
 	batch batch
 }
 
@@ -39,7 +41,7 @@ func (n *node) open() (*connection, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	cn := &connection{breaks: n.breaks.Load()}
+	cn := &connection{breaks: n.breaks.Load(), interrupted: make(chan struct{})}
 	raw, err := c.config.Dialer(ctx, c.target.Network, n.addr)
 	if err != nil {
 		return nil, err
@@ -159,19 +161,23 @@ func (cn *connection) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// readBriefly reads the replies to cn's batch, if all of them come within
-// limit. If not, it reports false and leaves them to be read from their start,
-// which lets another goroutine take over in the middle of one.
-func (cn *connection) readBriefly(limit, timeout time.Duration) (done bool, err error) {
-	if err := cn.socket.SetReadDeadline(cn.used.Add(limit)); err != nil {
-		return true, err
-	}
+// readUnlessCancelled reads the replies to cn's batch, which are due by deadline.
+// If ctx ends first, it reports false and leaves them to be read from their
+// start, which lets another goroutine take over in the middle of one.
+func (cn *connection) readUnlessCancelled(ctx context.Context, deadline time.Time) (done bool, err error) {
+	stop := context.AfterFunc(ctx, func() {
+		_ = cn.socket.SetReadDeadline(time.Now()) // a closed socket ends the read too
+		cn.interrupted <- struct{}{}
+	})
 	cn.recording, cn.record = true, cn.record[:0]
 	err = cn.batch.read(cn)
-	if cn.recording = false; !isTimeout(err) {
+	if cn.recording = false; stop() {
+		return true, err
+	}
+	if <-cn.interrupted; !isTimeout(err) { // it must not reach a later exchange
 		return true, err
 	}
 	cn.in, cn.replay = resp.NewReader(cn), cn.record
-	err = cn.socket.SetReadDeadline(cn.used.Add(timeout))
+	err = cn.socket.SetReadDeadline(deadline)
 	return err != nil, err
 }

@@ -23,8 +23,6 @@ const (
 	nearLimit  = 400 * time.Microsecond
 	maxDelay   = 5 * time.Millisecond
 
-	// inlineLimit is how long a caller that can be cancelled blocks in a read.
-	inlineLimit = 10 * time.Millisecond
 	// idlePing is how often an idle connection is tested. Hosted servers drop
 	// those that stay silent for minutes.
 	idlePing = 30 * time.Second
@@ -145,7 +143,7 @@ func (p *pool) sendInline(ctx context.Context, call *Call) bool {
 	if err == nil && ctx.Done() == nil {
 		err = cn.batch.read(cn)
 	} else if err == nil {
-		done, err = cn.readBriefly(inlineLimit, p.node.client.config.Timeout)
+		done, err = cn.readUnlessCancelled(ctx, cn.used.Add(p.node.client.config.Timeout))
 	}
 	if done {
 		p.finishInline(cn, err)

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
@@ -14,11 +13,14 @@ import (
 )
 
 const (
-	maxBatches = 4   // connections that one pool uses at once
+	maxBatches = 8   // connections that one pool uses at once
 	maxCalls   = 400 // calls in one batch
+	// usualCalls is a batch's size until the queue is long, so that the server can
+	// run one batch while the callers prepare another.
+	usualCalls = 64
 
-	// Fewer calls than smallBatch wait for a server that answers within nearLimit,
-	// for maxDelay at most.
+	// On a server that can answer within nearLimit, a second batch needs smallBatch
+	// calls, a third four times as many, and so on. Fewer wait for maxDelay at most.
 	smallBatch = 16
 	nearLimit  = 400 * time.Microsecond
 	maxDelay   = 5 * time.Millisecond
@@ -44,8 +46,6 @@ type pool struct {
 	batches  int  // goroutines that are using a connection, or may
 	starting bool // one of them is about to take from the queue
 	timing   bool // endDelay is due
-
-	near atomic.Bool // its last small batch was answered within nearLimit
 }
 
 func (p *pool) push(calls ...*Call) {
@@ -56,21 +56,14 @@ func (p *pool) push(calls ...*Call) {
 }
 
 // startSenderLocked sees to it that a queued call has a goroutine to take it. A
-// few calls to a near server wait for the batch that is out, since one write of
+// few calls to a near server wait for a batch that is out, since one write of
 // many costs both sides far less than many writes of one.
 func (p *pool) startSenderLocked() {
-	switch {
-	case len(p.queue) == 0 || p.starting || p.batches == maxBatches:
-	case p.batches > 0 && p.class == Tracked: // the server forgets what a closed connection tracked, so it has one
-	case p.batches > 0 && p.class <= Confirmed && len(p.queue) < smallBatch && p.near.Load():
-		if !p.timing {
-			p.timing = true
-			time.AfterFunc(maxDelay, p.endDelay)
-		}
-	default:
-		p.batches++
-		p.starting = true
-		go p.drain()
+	if p.class > Confirmed || len(p.queue) >= smallBatch*p.batches*p.batches || !p.node.near.Load() {
+		p.addSenderLocked()
+	} else if len(p.queue) > 0 && !p.timing {
+		p.timing = true
+		time.AfterFunc(maxDelay, p.endDelay)
 	}
 }
 
@@ -79,8 +72,19 @@ func (p *pool) endDelay() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.timing = false
-	p.near.Store(false) // until the next answer says otherwise
-	p.startSenderLocked()
+	p.addSenderLocked()
+}
+
+func (p *pool) addSenderLocked() {
+	limit := maxBatches
+	if p.class == Tracked {
+		limit = 1 // the server forgets what a closed connection tracked
+	}
+	if len(p.queue) > 0 && !p.starting && p.batches < limit {
+		p.batches++
+		p.starting = true
+		go p.drain()
+	}
 }
 
 // drain sends what is queued, until nothing is.
@@ -101,8 +105,7 @@ func (p *pool) drain() {
 			p.putLocked(cn)
 			continue
 		}
-		// Small batches let the server run one while the callers prepare another.
-		n := min(len(p.queue), max(maxRun, len(p.queue)/maxBatches), maxCalls)
+		n := min(len(p.queue), max(usualCalls, len(p.queue)/maxBatches), maxCalls)
 		cn.batch.calls = append(cn.batch.calls, p.queue[:n]...)
 		if clear(p.queue[:n]); n == len(p.queue) {
 			p.queue = p.queue[:0] // with its room

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -35,7 +36,7 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	a := c.spareAttempts.Get().(*attempt)
 	defer c.recycle(a)
 	a.claim, a.lease = how, newLease(m)
-	a.held, a.machine.Accepts = a.lease.held, m.passable()
+	a.held, a.machine.Accepts, a.machine.Replaces = a.lease.held, m.passable(), m.replaceable()
 	key := m.queueKey()
 	if how.wait == 0 || how.outer != "" || how.ticket != "" || m.kind.Ordered {
 		key.serial = a.lease.serial
@@ -48,13 +49,14 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 
 	switch a.seen.state {
 	case machine.Holding:
-		a.lease.granted = a.seen.at
+		a.lease.granted = cmp.Or(a.lease.granted, a.seen.at)
 		return a.held, nil
 	case machine.Inherited:
 		a.held.hold.only().watch.Pass()
 		_ = a.held.Err() // a loss just before the lease was passed was signalled to the last holder
 		return a.held, nil
 	}
+	a.vacancy.report(notReplaced) // it left before it could ask
 	a.undo(ctx)
 	return nil, m.explain(a.seen.err)
 }
@@ -68,29 +70,46 @@ func (c *Client) recycle(a *attempt) {
 	}
 }
 
-// tryOnce sends the acquire, and gives the queue its outcome.
+// tryOnce sends the acquire, and gives the queue its outcome. If it was for a
+// vacancy, the last holder hears after the queue.
 func (a *attempt) tryOnce(ctx context.Context) {
-	call := a.request()
+	v, call := a.vacancy, a.request()
+	a.vacancy = nil
 	a.queue.client.conn.Start(ctx, call)
 	if !call.Wait(ctx) {
 		a.pending = call
 		a.cancel(ctx)
+		v.report(maybeReplaced)
 		return
 	}
 	e := a.judge(call)
 	e.Residue = e.Kind != machine.Granted && a.leavesResidue(call)
 	call.Free()
 	a.step(&e)
+	switch {
+	case v == nil:
+	case e.Kind == machine.Granted:
+		a.lease.granted = v.lease.granted // the client's turn goes on
+		v.report(replaced)
+	case e.Residue:
+		v.report(maybeReplaced)
+	default:
+		v.report(notReplaced)
+	}
 }
 
 func (a *attempt) request() (call *conn.Call) {
 	m := a.lease.mutex
 	evicts := m.evicts()
 	r := a.lease.requestFor(max(m.terms.Length, m.minHold))
-	if a.ticket != "" {
+	switch {
+	case a.ticket != "":
 		r.Other = a.ticket
 		call = r.Resume()
-	} else {
+	case a.vacancy != nil:
+		r.Other = a.vacancy.lease.field()
+		call = r.Replace()
+	default:
 		r.Waits, r.Followed, r.Other = a.wait > 0, a.seen.followed, a.outer
 		call = r.Acquire()
 	}
@@ -116,6 +135,9 @@ func (a *attempt) judge(call *conn.Call) event {
 		}
 		return event{Kind: machine.Refused, Stands: answer.Stands, Listeners: answer.Listeners, Jitter: jitter()}
 	case script.Spent:
+		if a.ticket == "" { // the place that it was offered is gone
+			return event{Kind: machine.Repeat}
+		}
 		err = errTicketSpent
 	}
 	switch {

@@ -102,11 +102,20 @@ func (m *Mutex) outage() time.Duration { return m.client.conn.Unreachable(m.key)
 // is reports whether m and other are one name on one client, of whatever kinds.
 func (m *Mutex) is(other *Mutex) bool { return m.client == other.client && m.key == other.key }
 
-// passable returns the length of m's lease if that may pass from one local
-// holder to the next, and otherwise 0. Nothing in it may belong to one hold.
-func (m *Mutex) passable() time.Duration {
-	if !m.kind.Bare || m.fenced || m.note != "" || m.minHold > 0 || m.terms.Fixed || m.terms.Strategy != nil {
+// replaceable returns the length of m's lease if one local holder may take the
+// place of another in Redis, and otherwise 0. The first must leave nothing there.
+func (m *Mutex) replaceable() time.Duration {
+	if !m.kind.Bare || m.note != "" || m.minHold > 0 {
 		return 0
 	}
 	return m.terms.Length
+}
+
+// passable is replaceable, if the lease itself may pass from one to the next.
+// Nothing in it may belong to one hold.
+func (m *Mutex) passable() time.Duration {
+	if m.fenced || m.terms.Fixed || m.terms.Strategy != nil {
+		return 0
+	}
+	return m.replaceable()
 }

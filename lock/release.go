@@ -15,7 +15,7 @@ import (
 )
 
 // unlock tells the story of Unlock. The caller's context has ended already. The
-// lease passes to a local waiter if it can, and is released if not. If one is only
+// lease passes to a local waiter if it can, and leaves Redis if not. If one is only
 // expected, the offer stands while Redis is asked whether the field is there, for
 // one turn at most.
 func (l *lease) unlock(h *Held, why reason) error {
@@ -45,6 +45,13 @@ func (l *lease) unlock(h *Held, why reason) error {
 	if stood && !errors.Is(cause, watchdog.Deleted) {
 		cause = nil // its holder was done before it ran out, or the client closed
 	}
+	return l.leave(q, why, cause, patience)
+}
+
+// leave ends l, which is no longer renewed, and was lost if there is a cause. A
+// local waiter takes its place if it can, and otherwise it is released.
+func (l *lease) leave(q *queue, why reason, cause error, patience time.Duration) error {
+	m, c := l.mutex, l.mutex.client
 	if why == finished && m.minHold > 0 {
 		l.lingerUntil(l.granted + m.minHold)
 	}
@@ -53,6 +60,14 @@ func (l *lease) unlock(h *Held, why reason) error {
 	}
 	if cause != nil || why == unwanted {
 		patience = l.briefly() // the caller has its answer already
+	}
+	if v := q.vacate(l); v != nil {
+		began := c.now()
+		if v.await(min(patience, c.grace())) {
+			l.watch.Finish(nil)
+			return m.lost(cause)
+		}
+		patience -= c.now() - began
 	}
 	listeners, err := l.release(patience)
 	if q != nil {

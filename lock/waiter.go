@@ -13,7 +13,8 @@ type waiter struct {
 	machine machine.Attempt[*waiter] // guarded by the client's mutex
 	seen    progress                 // machine, as of this goroutine's last step
 
-	held    *Held // what the caller gets if a lease passes to it
+	held    *Held    // what the caller gets if a lease passes to it
+	vacancy *vacancy // set as it is made Asking, if it is to take that place
 	queue   *queue
 	began   time.Duration
 	wake    chan struct{}    // made before it is first Queued

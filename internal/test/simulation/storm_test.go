@@ -54,7 +54,7 @@ var faults = []fault{
 	{"crash a client", func(s strike) { s.replaceHost(s.crash) }},
 }
 
-var operations = []string{"acquire", "renew", "release"}
+var operations = []string{"acquire", "renew", "release", "replace"}
 
 // record counts the fault, which has struck.
 func (s strike) record(detail string) { s.locked(func() { s.recordLocked(detail) }) }

@@ -42,7 +42,8 @@ type job struct {
 
 var jobs = append(jobsOfKinds(),
 	kind{label: "semaphore", open: semaphore("pool", 3), uses: []use{{name: "pool", permits: 3}}}.job(),
-	job{"burst", (*worker).burst},
+	kinds[0].burst("burst"),
+	kinds[1].burst("fenced burst"),
 	job{"downgrade", (*worker).downgrade},
 	job{"FixedLease", (*worker).extend},
 	job{"MinHold", (*worker).runCronJob},
@@ -101,10 +102,14 @@ func (w *worker) newClaim(k kind) *claim {
 }
 
 // burst has some goroutines of one host take a mutex again and again, mostly for
-// less than a round trip, so that one lease passes among them.
-func (w *worker) burst(ctx context.Context) {
-	k := kinds[0]
-	k.label = "burst"
+// less than a round trip, so that one lease passes among them. If the mutex is
+// fenced, each replaces the last instead.
+func (k kind) burst(label string) job {
+	k.label = label
+	return job{label, func(w *worker, ctx context.Context) { w.burst(ctx, k) }}
+}
+
+func (w *worker) burst(ctx context.Context, k kind) {
 	var peers sync.WaitGroup
 	for i := range 2 + w.random.IntN(3) {
 		peer := &worker{run: w.run, host: w.host, name: fmt.Sprint(w.name, "/", i), random: rand.New(rand.NewPCG(w.random.Uint64(), 0))}

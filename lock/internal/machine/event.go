@@ -33,6 +33,7 @@ const (
 	Alarm     // [Effects.Alarm] has come
 	Probed    // with Stands, which is 0 if the key is absent, and Tracked
 	Unlocking // a local holder is done: with the Lease that it offers, its Age, and Expected
+	Vacating  // that lease did not pass, and is to be released: with its Lease and Age
 	Released  // its release has had its first outcome: with Listeners
 	Closed    // with Err
 )
@@ -57,9 +58,10 @@ type Event[C any] struct {
 
 // Effects is what the engine does after a step, once it has unlocked.
 type Effects[C any] struct {
-	Wake  []C         // callers whose state changed, but for the event's own
-	Heir  *Attempt[C] // to which the offered lease went
-	Probe bool        // read the key's TTL, and ask for word of its next change
+	Wake      []C         // callers whose state changed, but for the event's own
+	Heir      *Attempt[C] // to which the offered lease went
+	Successor *Attempt[C] // which is to ask for the vacated lease's place
+	Probe     bool        // read the key's TTL, and ask for word of its next change
 	Needs
 }
 

@@ -17,7 +17,7 @@ const (
 // more will be sent about it.
 type Lease struct {
 	state    LeaseState
-	repeated bool  // a release may have run unseen, so finding nothing is no loss
+	repeated bool  // a release or a successor may have run unseen, so finding nothing is no loss
 	failures int32 // of its release
 	longest  time.Duration
 	until    time.Duration // when Redis is sure to have dropped it, once it is Leaving
@@ -28,14 +28,15 @@ type LeaseEventKind uint8
 
 // The kinds.
 const (
-	Asked      LeaseEventKind = iota // a request for TTL is about to be sent
-	Lapsed                           // it can no longer be trusted
-	Dropped                          // its holder or its attempt is done with it
-	Detached                         // another process has it now
-	Found                            // the release found the hold
-	NotFound                         // the release did not
-	Unanswered                       // the release met an outage; with MayHaveRun
-	Denied                           // the release failed for good
+	Asked         LeaseEventKind = iota // a request for TTL is about to be sent
+	Lapsed                              // it can no longer be trusted
+	Dropped                             // its holder or its attempt is done with it
+	Detached                            // another process has it now
+	MaybeReplaced                       // a successor may have taken its place unseen
+	Found                               // the release, or a successor, found the hold
+	NotFound                            // the release did not
+	Unanswered                          // the release met an outage; with MayHaveRun
+	Denied                              // the release failed for good
 )
 
 // LeaseEvent is one input to a [Lease].
@@ -75,6 +76,8 @@ func (l *Lease) Step(now time.Duration, e LeaseEvent) LeaseEffect {
 		l.state, l.until = Leaving, now+l.longest
 	case e.Kind == Detached && l.state == Active:
 		l.state = Left
+	case e.Kind == MaybeReplaced:
+		l.repeated = true
 	case e.Kind >= Found && l.state == Leaving:
 		return l.released(now, e)
 	}

@@ -52,6 +52,14 @@ func TestReleaseIsTriedForTheLongestTTLEverAsked(t *testing.T) {
 	}
 }
 
+func TestFindingNothingIsNoLossIfASuccessorMayHaveRun(t *testing.T) {
+	l := Lease{state: Leaving}
+	l.Step(0, LeaseEvent{Kind: MaybeReplaced})
+	if got := l.Step(0, LeaseEvent{Kind: NotFound}); got != ReportSuccess {
+		t.Errorf("the effect is %d", got)
+	}
+}
+
 func TestFindingNothingIsNoLossIfAnEarlierTryMayHaveRun(t *testing.T) {
 	for mayHaveRun, want := range map[bool]LeaseEffect{true: ReportSuccess, false: Nothing} {
 		l := Lease{state: Leaving, until: time.Second}

@@ -122,6 +122,8 @@ func (s *step[C]) handle() {
 		s.probed()
 	case Unlocking:
 		s.unlocking()
+	case Vacating:
+		s.vacating()
 	case Released:
 		s.released()
 	case Closed:
@@ -349,10 +351,14 @@ func (s *step[C]) dispatch() {
 		if s.listening && s.asking > 0 && !a.Followed() {
 			return
 		}
-		a.heard = s.messages
-		s.asking++
-		s.move(a, Asking)
+		s.ask(a)
 	}
+}
+
+func (s *step[C]) ask(a *Attempt[C]) {
+	a.heard = s.messages
+	s.asking++
+	s.move(a, Asking)
 }
 
 // needs subscribes once somebody has to wait. The subscription's confirmation

@@ -41,7 +41,7 @@ func newScript(t *testing.T, rules Rules) *script {
 func (s *script) do(e event) { s.last = s.queue.Step(s.now, &e) }
 
 func (s *script) join(wait time.Duration) *attempt {
-	a := &attempt{Caller: len(s.attempts), Deadline: Never, Accepts: lease}
+	a := &attempt{Caller: len(s.attempts), Deadline: Never, Accepts: lease, Replaces: lease}
 	if wait != Never {
 		a.Deadline = s.now + wait
 	}
@@ -254,6 +254,30 @@ func TestLeaseDoesNotPassToOtherTermsOrAWaiterThatRedisMayKnow(t *testing.T) {
 		if s.do(event{Kind: Unlocking, Lease: lease}); s.last.Heir != nil {
 			t.Errorf("%s: the lease passed", name)
 		}
+	}
+}
+
+func TestOnlyAWaiterWithTheSameLeaseAndNoResidueReplacesWithinTheTurn(t *testing.T) {
+	for name, test := range map[string]struct {
+		setUp func(*script, *attempt)
+		age   time.Duration
+		want  AttemptState
+	}{
+		"in time":     {(*script).refuse, turn - 1, Asking},
+		"too late":    {(*script).refuse, turn, Queued},
+		"other lease": {func(s *script, a *attempt) { a.Replaces = time.Minute; s.refuse(a) }, 0, Queued},
+		"residue":     {func(s *script, a *attempt) { s.do(event{Kind: Failed, Attempt: a, Err: errDown, Residue: true}) }, 0, Queued},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t, mutex)
+			a := s.join(Never)
+			test.setUp(s, a)
+			s.do(event{Kind: Unlocking})
+			s.do(event{Kind: Vacating, Lease: lease, Age: test.age})
+			if s.want(Releasing, test.want); (s.last.Successor == a) != (test.want == Asking) {
+				t.Errorf("the successor is %v", s.last.Successor)
+			}
+		})
 	}
 }
 

@@ -72,7 +72,8 @@ func (s *script) randomEvent(r *rand.Rand) event {
 	case r.IntN(300) == 0:
 		e.Kind = Closed
 	case e.Kind == Joined && !s.queue.rules.Private:
-		e.Attempt = &attempt{Caller: len(s.attempts), Deadline: []time.Duration{Never, s.now, s.now + ms}[r.IntN(3)], Accepts: lease}
+		e.Attempt = &attempt{Caller: len(s.attempts), Deadline: []time.Duration{Never, s.now, s.now + ms}[r.IntN(3)], Replaces: lease}
+		e.Attempt.Accepts = time.Duration(r.IntN(2)) * lease
 		s.attempts = append(s.attempts, e.Attempt)
 	case e.Kind == Joined, e.Kind == Expired && s.now < a.Deadline, e.Kind >= Granted && e.Kind <= Rejected && a.state != Asking:
 		e.Kind, e.Attempt = Woke, a
@@ -108,6 +109,8 @@ func (s *script) randomStep(r *rand.Rand, seen map[string]bool) error {
 			return fmt.Errorf("attempt %d holds with no grant", i)
 		case moved && a.state == Inherited && (s.last.Heir != a || a.residue || e.Kind != Unlocking && queueBefore != Offering):
 			return fmt.Errorf("attempt %d inherited no lease", i)
+		case a == s.last.Successor && (before[i].state != Queued || a.state != Asking || a.residue || e.Kind != Vacating):
+			return fmt.Errorf("attempt %d cannot be a successor", i)
 		case a.state == Done && a.residue, (a.state >= Undoing) != (a.err != nil):
 			return fmt.Errorf("attempt %d ended as %+v", i, a)
 		case a.state == Asking:

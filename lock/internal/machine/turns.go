@@ -3,7 +3,7 @@ package machine
 import "time"
 
 const (
-	// turn is how long a client may pass one lease among its own waiters.
+	// turn is how long a client may keep a mutex among its own waiters.
 	turn = 5 * time.Millisecond
 	// LoneTurn is how long if no other client listened at its last release.
 	LoneTurn = 20 * time.Millisecond
@@ -25,14 +25,17 @@ type turns struct {
 	offered time.Duration // the length of the lease that a local holder is done with
 }
 
+func (t turns) length() time.Duration {
+	if t.alone {
+		return LoneTurn
+	}
+	return turn
+}
+
 // unlocking keeps the lock in this client for the rest of its turn. The lease
 // passes to the next waiter if it can, or is kept for one that is expected.
 func (s *step[C]) unlocking() {
-	limit := turn
-	if s.turns.alone {
-		limit = LoneTurn
-	}
-	e := &s.event
+	e, limit := &s.event, s.turns.length()
 	s.turns.offered = e.Lease
 	switch passes := e.Lease != 0 && e.Age < limit; {
 	case s.rules.Shared:
@@ -57,6 +60,16 @@ func (s *step[C]) pass(heir *Attempt[C]) {
 	s.effects.Heir = heir
 	s.reply(ErrBusy)
 	s.wait(Never)
+}
+
+// vacating has the next waiter take the lease's place in Redis, if it is still this
+// client's turn. The queue stays Releasing: the release follows if that fails.
+func (s *step[C]) vacating() {
+	a, e := s.line.head, &s.event
+	if s.state == Releasing && e.Age < s.turns.length() && s.asking == 0 && a != nil && !a.residue && a.Replaces == e.Lease {
+		s.ask(a)
+		s.effects.Successor = a
+	}
 }
 
 func (s *step[C]) released() {

@@ -112,6 +112,7 @@ type operation uint8
 const (
 	acquire operation = iota
 	resume
+	replace
 	renew
 	detach
 	count
@@ -153,6 +154,8 @@ func (k *Kind) recipe(op operation) recipe {
 		return recipe{"acquire", k.files.acquire, "note/acquire", "record/acquire", "any/fenced"}
 	case resume:
 		return recipe{"resume", "mutex/resume", "note/acquire", "record/hold", "any/fenced"}
+	case replace:
+		return recipe{"replace", "mutex/resume", "", "record/hold", "any/fenced"}
 	case renew:
 		return recipe{"renew", k.files.renew, "note/renew", "record/hold", ""}
 	case detach:

@@ -34,7 +34,7 @@ func TestEveryProgramRuns(t *testing.T) {
 			}
 			for op := range operations {
 				recipe := kind.recipe(op)
-				if recipe.base == "" || (op == resume || op == detach) && !kind.Detachable() {
+				if recipe.base == "" || (op == resume || op == replace || op == detach) && !kind.Detachable() {
 					continue
 				}
 				call := r.call(op, conn.Plain)

@@ -149,6 +149,39 @@ func TestSentAfterTheReleaseChangesNothing(t *testing.T) {
 	})
 }
 
+func TestReplaceTakesOnlyALiveHoldsPlaceAndCanBeSentTwice(t *testing.T) {
+	everyHold(t, func(tr *trial) {
+		if !tr.Kind.Bare || tr.Linger > 0 {
+			return
+		}
+		tr.Note = ""
+		next := tr.rival()
+		next.Other = tr.Kind.Field(tr.ID)
+		replace := func(want Verdict) {
+			tr.Helper()
+			if got, err := ParseAnswer(tr.send(next.Replace()), next.Fenced); got.Verdict != want || err != nil {
+				tr.Fatalf("replace gave %+v, %v; want the verdict %d", got, err, want)
+			}
+		}
+		tr.wantVerdict(&tr.Request, Granted)
+		tr.wantFate(Revoked, tr.Revoke())
+		replace(Spent)
+		tr.wantFate(Revoked, tr.Release())
+		replace(Spent)
+		tr.wantStored(nil)
+
+		tr.wantVerdict(&tr.Request, Granted)
+		replace(Granted)
+		once := tr.stored()
+		replace(Granted)
+		tr.wantFate(Gone, append(tr.upkeep(), tr.Release())...)
+		tr.wantStored(once)
+		tr.wantFate(Live, next.Release())
+		replace(Spent)
+		tr.wantStored(nil)
+	})
+}
+
 func TestRevokedHoldIsNotRenewedAndStillExcludes(t *testing.T) {
 	everyHold(t, func(tr *trial) {
 		tr.wantVerdict(&tr.Request, Granted)

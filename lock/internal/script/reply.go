@@ -20,10 +20,10 @@ type Verdict uint8
 const (
 	Granted Verdict = iota + 1
 	Busy
-	Spent // the hold to resume is not there
+	Spent // the hold to resume or replace is not there
 )
 
-// Answer is the reply to Acquire or Resume.
+// Answer is the reply to Acquire, Resume or Replace.
 type Answer struct {
 	Verdict Verdict
 
@@ -35,8 +35,8 @@ type Answer struct {
 	Sweep     bool          // dead holders may be in the way
 }
 
-// ParseAnswer reads the outcome of Acquire or Resume. Only a grant needs the
-// replicas' word.
+// ParseAnswer reads the outcome of Acquire, Resume or Replace. Only a grant needs
+// the replicas' word.
 func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
 	switch v := call.Reply; {
 	case v.At(0).Str == "busy":

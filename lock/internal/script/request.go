@@ -38,6 +38,10 @@ func (r *Request) Acquire() *conn.Call { return r.call(acquire, conn.Confirmed) 
 // Resume takes over the detached hold Other, for TTL. See [ParseAnswer].
 func (r *Request) Resume() *conn.Call { return r.call(resume, conn.Confirmed) }
 
+// Replace takes the place of Other, a hold of this client whose holder is done,
+// for TTL. Neither may have a note. See [ParseAnswer].
+func (r *Request) Replace() *conn.Call { return r.call(replace, conn.Confirmed) }
+
 // Renew makes the hold last for at least TTL. It reads Steady. See [ParseOutcome].
 func (r *Request) Renew(class conn.Class) *conn.Call { return r.call(renew, class) }
 

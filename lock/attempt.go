@@ -184,12 +184,10 @@ func (a *attempt) undo(ctx context.Context) {
 				l.sendRelease(mayRetry)
 			}
 		})
-	case a.seen.state == machine.Undoing && ctx.Err() != nil:
-		l.beginRelease()
-		l.sendRelease(mayRetry)
 	case a.seen.state == machine.Undoing:
 		l.beginRelease()
-		_, _ = l.release(l.briefly())
+		l.sendRelease(mayRetry)
+		_ = l.awaitEnding(ctx, l.briefly())
 	}
 }
 

@@ -102,8 +102,7 @@ func (l *lease) confirmOffered(q *queue, patience time.Duration) error {
 	_, err := l.update(ctx, func(r *script.Request) *conn.Call { return r.Check(conn.Plain) })
 	if errors.Is(err, watchdog.Deleted) && l.state() >= machine.Leaving {
 		// The heir's release may have overtaken the check. If so, it has the answer.
-		deadline, _ := ctx.Deadline()
-		err = l.awaitEnding(time.Until(deadline))
+		err = l.awaitEnding(ctx, patience)
 	}
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 		err = conn.ErrNoAnswer
@@ -173,7 +172,7 @@ func (l *lease) release(patience time.Duration) (listeners int, err error) {
 	if effect == machine.ReportSuccess {
 		return listeners, nil
 	}
-	return 0, l.awaitEnding(deadline - c.now())
+	return 0, l.awaitEnding(context.Background(), deadline-c.now())
 }
 
 // try says whether a release may be sent again.
@@ -276,8 +275,9 @@ func (l *lease) recordLocked(err error, decided bool) {
 	}
 }
 
-// awaitEnding returns the outcome of l's release, or what is known after patience.
-func (l *lease) awaitEnding(patience time.Duration) error {
+// awaitEnding returns the outcome of l's release, or what is known after patience
+// or at ctx's end.
+func (l *lease) awaitEnding(ctx context.Context, patience time.Duration) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.machine.State() != machine.Left && patience > 0 {
@@ -286,6 +286,7 @@ func (l *lease) awaitEnding(patience time.Duration) error {
 		select {
 		case <-decided:
 		case <-time.After(patience):
+		case <-ctx.Done():
 		}
 		l.mu.Lock()
 	}

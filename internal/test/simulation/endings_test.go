@@ -171,3 +171,36 @@ func TestAbandonOfAPassedLeaseIsBrief(t *testing.T) {
 		w.wantTook("a cancelled All", 0, time.Second, func() { _ = group.Err(w) })
 	})
 }
+
+func TestContextEndsTheWaitForAFailedAttemptsRelease(t *testing.T) {
+	const wait, deadline = time.Second, time.Second + 20*time.Millisecond
+	simulate(t, 1, func(w *world) {
+		h, p := w.take(w.process().Mutex(name, lock.Fair())), w.process()
+		late := p.on(toServer, "release", delay(time.Second))
+		ctx, cancel := context.WithTimeout(w.Context(), deadline)
+		defer cancel()
+		w.wantTook("Lock", wait, deadline, func() {
+			_, err := p.Mutex(name, lock.Fair(), lock.MaxWait(wait)).Lock(ctx)
+			harness.WantErr(w, err, lock.ErrBusy)
+		})
+		w.wantStruck(late)
+		harness.Release(w, h)
+		w.wantNoKeysAfter(2*time.Second + moment)
+	})
+}
+
+func TestContextEndsACallersOwnReadAtOnce(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		p := w.process()
+		harness.Release(w, w.take(p.Mutex(name)))
+		late := p.once(toClient, "acquire", delay(time.Second))
+		ctx, cancel := context.WithTimeout(w.Context(), time.Millisecond)
+		defer cancel()
+		w.wantTook("Lock", time.Millisecond, time.Millisecond, func() {
+			_, err := p.Mutex(name).Lock(ctx)
+			harness.WantErr(w, err, context.DeadlineExceeded)
+		})
+		w.wantStruck(late)
+		w.wantNoKeysAfter(time.Second + moment)
+	})
+}

@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,7 +25,8 @@ func succession(w *world, p *process) (*lock.Held, *harness.Waiter) {
 
 func TestSuccessorHasItsOwnTokenAfterOneRoundTrip(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		h, successor := succession(w, w.process())
+		p := w.process()
+		h, successor := succession(w, p)
 		unlocked := time.Now()
 		w.wantTook("Unlock", roundTrip, roundTrip, func() { harness.Release(w, h) })
 		harness.WantWithin(w, "the successor's wait", successor.GrantedAt(w).Sub(unlocked), roundTrip, roundTrip)
@@ -37,6 +39,7 @@ func TestSuccessorHasItsOwnTokenAfterOneRoundTrip(t *testing.T) {
 		harness.WantBusy(w, w.process().Mutex(name))
 		harness.Release(w, next)
 		w.wantNoKeysAfter(0)
+		w.wantTook("Close, which waits for releases", 0, moment, p.close)
 	})
 }
 
@@ -95,6 +98,34 @@ func TestSuccessorThatLeavesInFlightLeavesNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+// lateEnding is a context that has ended, but that wakes nobody.
+type lateEnding struct {
+	context.Context
+	ended *atomic.Bool
+}
+
+func (c lateEnding) Err() error {
+	if c.ended.Load() {
+		return context.Canceled
+	}
+	return nil
+}
+
+func TestSuccessorThatLeavesBeforeItAsksDelaysNobody(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		m := w.process().Mutex(name, lock.Fenced())
+		harness.Release(w, w.take(m))
+		h, ctx := w.take(m), lateEnding{w.Context(), new(atomic.Bool)}
+		failed := make(chan error, 1)
+		go func() { failed <- holdOnce(ctx, m, 0, func() {}) }()
+		time.Sleep(4 * roundTrip)
+		ctx.ended.Store(true)
+		w.wantTook("Unlock", 0, moment, func() { harness.Release(w, h) })
+		harness.WantErr(w, <-failed, context.Canceled)
+		w.wantNoKeysAfter(0)
+	})
 }
 
 // A replacement is not announced, so only the end of the turn lets others in.

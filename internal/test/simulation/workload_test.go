@@ -175,11 +175,10 @@ func (w *worker) acquire(ctx context.Context, h *claim, call func(context.Contex
 	return held
 }
 
-// cancelSlack is how long a call may go on once its context has ended. A caller
-// does its own read for up to 10 ms, and a set waits briefly for the releases of
-// its members.
+// cancelSlack is how long a call may go on once its context has ended. A set waits
+// briefly for the releases of its members.
 func (w *worker) cancelSlack(h *claim) time.Duration {
-	slack := 10*time.Millisecond + moment
+	slack := moment
 	if len(h.uses) > 1 || h.set {
 		slack += 2 * w.plan.timeout / 30
 	}

@@ -31,6 +31,7 @@ type checker struct {
 	revocable  map[string]bool      // names on which Revoke has been called
 	released   map[string]bool      // private names whose release has reached the server
 	detached   map[string]time.Time // when each field's detach last reached the server
+	askedFor   map[string]time.Time // when each field's first holder asked for it
 	dataLosses []time.Time
 }
 
@@ -71,7 +72,7 @@ func newChecker(w *world, p plan) *checker {
 		world: w, plan: p, counts: tally{},
 		tokens: map[string]int64{}, reserved: map[string]*claim{}, released: map[string]bool{},
 		changedBy: map[string]string{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
-		detached: map[string]time.Time{},
+		detached: map[string]time.Time{}, askedFor: map[string]time.Time{},
 	}
 	first := w.servers[0]
 	first.OnWrite = func(key, operation string) {
@@ -136,10 +137,14 @@ func (c *checker) lostDataLocked(from, to time.Time) bool {
 	return slices.ContainsFunc(c.dataLosses, func(at time.Time) bool { return !at.Before(from) && !at.After(to) })
 }
 
-// intactLocked reports whether only its own lease can have taken h's field away.
+// intactLocked reports whether only its own lease can have taken h's field away. A
+// lease that was passed to h can be older than h's call.
 func (c *checker) intactLocked(h *claim) bool {
-	name := h.uses[0].name
-	return !c.lostDataLocked(h.asked, time.Now()) && c.evicted[name].Before(h.asked) && !c.revocable[name]
+	name, since := h.uses[0].name, h.asked
+	if first, ok := c.askedFor[h.id]; ok && first.Before(since) {
+		since = first
+	}
+	return !c.lostDataLocked(since, time.Now()) && c.evicted[name].Before(since) && !c.revocable[name]
 }
 
 // granted checks a new hold against the others.
@@ -148,6 +153,9 @@ func (c *checker) granted(h *claim, token int64) {
 	defer c.mu.Unlock()
 	h.granted = time.Now()
 	c.counts["granted: "+h.label]++
+	if _, passed := c.askedFor[h.id]; !passed && h.id != "" {
+		c.askedFor[h.id] = h.asked
+	}
 	c.noteLocked(h.uses, "%v granted", h)
 	for _, u := range h.uses {
 		c.checkExclusionLocked(h, u)

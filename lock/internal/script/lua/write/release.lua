@@ -23,7 +23,7 @@ local function run()
     return GONE
   end
   publish(channel, '1')
-  if redis.call('HEXISTS', lock, marked(FINISHED_SIGN)) == 1 then
+  if linger ~= '0' and redis.call('HEXISTS', lock, marked(FINISHED_SIGN)) == 1 then
     return outcome
   end
   beginReadersTurn()

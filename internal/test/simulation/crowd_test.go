@@ -26,8 +26,8 @@ func holdOnce(ctx context.Context, m *lock.Mutex, hold time.Duration, granted fu
 	})
 }
 
-// Longer holds cost more for each grant, since clients that have waited long all
-// listen, and the others poll. But then there are few grants.
+// Longer holds cost more for each grant, since it sees more of the clients' polls.
+// But then there are few grants.
 func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
 	const clients, grantsEach, scriptsAGrant = 100, 3, 10
 	for _, hold := range []time.Duration{0, time.Millisecond} {
@@ -66,6 +66,30 @@ func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// Most of a crowd polls, and the lock must not stand idle between their polls.
+func TestClientsThatComeTogetherAreServedWithLittleIdleTime(t *testing.T) {
+	for _, clients := range []int{40, 100} {
+		for _, hold := range []time.Duration{time.Millisecond, 5 * time.Millisecond} {
+			t.Run(fmt.Sprint(clients, " held for ", hold), func(t *testing.T) {
+				simulate(t, 1, func(w *world) {
+					var mutexes []*lock.Mutex
+					for range clients {
+						mutexes = append(mutexes, w.process().Mutex(name))
+					}
+					work := time.Duration(clients) * (hold + 2*roundTrip)
+					// The last poll alone can come as long after the work as that took.
+					w.wantTook("serving them", work/2, 3*work, func() {
+						harness.InParallel(w, clients, func(i int) error {
+							time.Sleep(time.Duration(i) * roundTrip)
+							return holdOnce(w.Context(), mutexes[i], hold, func() {})
+						})
+					})
+				})
+			})
+		}
 	}
 }
 

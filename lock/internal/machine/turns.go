@@ -1,6 +1,9 @@
 package machine
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
 const (
 	// turn is how long a client may keep a mutex among its own waiters.
@@ -12,7 +15,8 @@ const (
 	// crowd is about how many clients listen for one lock. Each release wakes them
 	// all, so any more poll, until there is a place.
 	crowd = 8
-	// seniority is the wait that earns a client one more place among them.
+	// seniority is the wait that earns a client one more place among them. Each
+	// doubling of the wait earns another.
 	seniority = 250 * time.Millisecond
 )
 
@@ -112,7 +116,7 @@ func (s *step[C]) takeTurn() {
 // crowded allows more listeners the more local waiters a message would serve,
 // and the longer they have waited, so that no client is left polling for good.
 func (s *step[C]) crowded(listeners int) bool {
-	return listeners >= crowd+max(0, s.line.length-1)+int(s.waited()/seniority)
+	return listeners >= crowd+max(0, s.line.length-1)+bits.Len64(uint64(s.waited()/seniority))
 }
 
 // surplus reports whether a refused queue is one listener too many. Clients that
@@ -124,9 +128,10 @@ func (s *step[C]) surplus(listeners int) bool {
 	return s.crowded((listeners - 1) * int(s.event.Jitter) / 256)
 }
 
-// standBack polls, less often as the wait grows.
+// standBack polls, less often as the wait grows. The pauses vary widely, or clients
+// that came together would poll together, and leave the lock idle in between.
 func (s *step[C]) standBack(stands time.Duration) {
-	pause := s.event.Jitter.of(min(max(3*s.waited(), crowd*yield), s.rules.Poll))
+	pause := s.event.Jitter.shorten(min(max(s.waited(), crowd*yield), s.rules.Poll), 2)
 	s.sleep(Backoff, s.now+min(pause, stands))
 }
 

@@ -124,8 +124,8 @@ func (history History) unwitnessed(live []share) Cause {
 		for host, absences := range history.Absences {
 			alive := before
 			for _, kill := range history.Kills[host] { // its successor never saw the old server
-				if kill.After(loss.Start) && kill.Before(alive.End) {
-					alive.End = kill
+				if kill.End.After(loss.Start) && kill.Start.Before(alive.End) {
+					alive.End = kill.Start
 				}
 			}
 			witnessed = witnessed || host != last.Host && alive.longestWithout(absences) >= wait

@@ -93,8 +93,14 @@ func TestOnlyAnUnwitnessedLossIsExempt(t *testing.T) {
 			h.Absences["holder"], h.Holds[1].Joined = []Span{{second(9), second(11)}, {second(12), second(14)}}, second(13)
 		}, ""},
 		"the third worker was replaced": {func(h *History) {
-			h.Absences["third"], h.Kills = nil, map[string][]time.Time{"third": {second(11)}}
+			h.Absences["third"], h.Kills = nil, map[string][]Span{"third": {{second(11), second(12)}}}
 		}, Restart},
+		"the third worker was replaced just before": {func(h *History) {
+			h.Absences["third"], h.Kills = nil, map[string][]Span{"third": {{second(9), second(11)}}}
+		}, Restart},
+		"its successor saw the old server": {func(h *History) {
+			h.Absences["third"], h.Kills = nil, map[string][]Span{"third": {{second(8), second(9)}}}
+		}, ""},
 		"the third worker's notice was flushed": {func(h *History) {
 			h.Absences["third"], h.Flushes = nil, []Span{{second(11), second(11)}}
 		}, Restart},

@@ -25,12 +25,12 @@ import (
 // History is everything that a run observed.
 type History struct {
 	Holds     []Hold
-	Wipes     []Span                 // in each, every lock was deleted
-	Losses    []Loss                 // when a server may have lost writes
-	Absences  map[string][]Span      // by host: when a fault was on its worker or its connections
-	Kills     map[string][]time.Time // by host: when its worker was killed, and another started
-	Flushes   []Span                 // of the script cache, which has the witnesses' notices
-	Leftovers []string               // keys that outlasted the run, and should not have
+	Wipes     []Span            // in each, every lock was deleted
+	Losses    []Loss            // when a server may have lost writes
+	Absences  map[string][]Span // by host: when a fault was on its worker or its connections
+	Kills     map[string][]Span // by host: from when its worker was killed until the next had seen a server
+	Flushes   []Span            // of the script cache, which has the witnesses' notices
+	Leftovers []string          // keys that outlasted the run, and should not have
 }
 
 // Hold is one request for a lock, and what became of it.

@@ -112,7 +112,7 @@ func (r *run) injections() []injection {
 func (r *run) history() History {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	history := History{Wipes: r.wipes, Losses: slices.Clone(r.losses), Absences: map[string][]Span{}, Kills: map[string][]time.Time{}, Flushes: slices.Clone(r.flushes)}
+	history := History{Wipes: r.wipes, Losses: slices.Clone(r.losses), Absences: map[string][]Span{}, Kills: map[string][]Span{}, Flushes: slices.Clone(r.flushes)}
 	for _, h := range r.hosts {
 		holds, absences, kills := h.history()
 		history.Kills[h.job.Host] = kills
@@ -191,6 +191,11 @@ func (r *run) faultsBefore(at time.Time) string {
 		for _, absence := range history.Absences[h.job.Host] {
 			if absence.meets(recent) {
 				fmt.Fprintf(&list, "  %v: a fault on %s\n", absence, h.job.Host)
+			}
+		}
+		for _, kill := range history.Kills[h.job.Host] {
+			if kill.meets(recent) {
+				fmt.Fprintf(&list, "  %v: %s had no worker that had seen a server\n", kill, h.job.Host)
 			}
 		}
 	}

@@ -59,7 +59,8 @@ type target struct {
 	claims []Claim
 }
 
-// worker takes locks and writes each change to a Hold on its standard output.
+// worker takes locks and writes each change to a Hold on its standard output. One
+// with no ID says that it has seen a server for the first time.
 type worker struct {
 	job
 	finish context.Context // ends when standard input does
@@ -143,7 +144,12 @@ func quorums(clients []*lock.Client) []target {
 
 // dial keeps trying, since a worker may be born in the middle of a fault.
 func (w *worker) dial(url string) *lock.Client {
-	lazy, join := len(w.URLs) > 1, sync.OnceFunc(w.join)
+	lazy := len(w.URLs) > 1
+	identified := sync.OnceFunc(func() {
+		if w.report(&Hold{Joined: time.Now()}); lazy { // whose Dial may have returned before this
+			w.join()
+		}
+	})
 	config := lock.Config{
 		Replicas:   w.Replicas,
 		Quarantine: w.Quarantine,
@@ -156,8 +162,8 @@ func (w *worker) dial(url string) *lock.Client {
 				log.Fatalf("asked to dial %q, which is none of the servers", addr)
 			}
 			cn, err := new(net.Dialer).DialContext(ctx, network, route)
-			if err == nil && lazy { // Dial may return before the server has been seen
-				cn = identifying{cn, join}
+			if err == nil {
+				cn = identifying{cn, identified}
 			}
 			return cn, err
 		},
@@ -221,6 +227,8 @@ func (w *worker) holdTime(t target, random *rand.Rand) time.Duration {
 		return time.Hour
 	case t.kind == longKind, random.IntN(12) == 0:
 		return between(random, 0, 3*w.Lease)
+	case t.kind == "mutex" && random.IntN(3) == 0: // so that the worker's other waiter replaces it
+		return 0
 	default:
 		return between(random, 0, 5*tick)
 	}

@@ -175,8 +175,8 @@ func (p *pool) complete(cn *connection, err error) *connection {
 		return cn
 	}
 	p.node.answered()
-	if !p.node.near.Load() && time.Since(cn.used) < nearLimit {
-		p.node.near.Store(true)
+	if !p.near.Load() && time.Since(cn.used) < nearLimit {
+		p.near.Store(true)
 	}
 	if b.redirect != 0 {
 		if b.tracking.Kind == resp.Simple {

@@ -27,7 +27,6 @@ type node struct {
 	breaks      atomic.Int64              // connections from before the last are not used again
 	silentSince atomic.Pointer[time.Time] // nil if its last exchange was answered
 	healthy     atomic.Bool               // it has served a key since it last broke
-	near        atomic.Bool               // an exchange since it last broke took less than nearLimit
 	dialect     atomic.Int32              // a dialect
 	probedAt    atomic.Pointer[time.Time] // of a refresh's probe that is still out
 	recountedAt atomic.Pointer[time.Time] // by a WAIT that timed out
@@ -55,7 +54,6 @@ func (n *node) broke(cn *connection) {
 		return
 	}
 	c := n.client
-	n.near.Store(false) // the address may lead elsewhere now
 	c.requestRefresh()
 	// A server that stays away disrupts once, or retries could not back off.
 	if !n.healthy.Swap(false) {

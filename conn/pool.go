@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
@@ -19,8 +20,8 @@ const (
 	// run one batch while the callers prepare another.
 	usualCalls = 64
 
-	// On a server that can answer within nearLimit, a second batch needs smallBatch
-	// calls, a third four times as many, and so on. Fewer wait for maxDelay at most.
+	// While n batches are out to a server that can answer within nearLimit, another
+	// needs n² times smallBatch calls. Fewer wait for maxDelay at most.
 	smallBatch = 16
 	nearLimit  = 400 * time.Microsecond
 	maxDelay   = 5 * time.Millisecond
@@ -34,8 +35,7 @@ const (
 
 // pool carries one class of traffic to one node. Calls queue here, and leave
 // in batches: one write of many calls, then their replies. Whatever arrives
-// while the batches are out makes up the next one, so batches grow with load
-// and nothing waits on a timer.
+// while the batches are out makes up the next one, so batches grow with load.
 type pool struct {
 	node  *node
 	class Class
@@ -46,6 +46,10 @@ type pool struct {
 	batches  int  // goroutines that are using a connection, or may
 	starting bool // one of them is about to take from the queue
 	timing   bool // endDelay is due
+
+	// near is set by any exchange that takes less than nearLimit. Only one that has
+	// the pool to itself clears it, since load slows the others.
+	near atomic.Bool
 }
 
 func (p *pool) push(calls ...*Call) {
@@ -59,7 +63,7 @@ func (p *pool) push(calls ...*Call) {
 // few calls to a near server wait for a batch that is out, since one write of
 // many costs both sides far less than many writes of one.
 func (p *pool) startSenderLocked() {
-	if p.class > Confirmed || len(p.queue) >= smallBatch*p.batches*p.batches || !p.node.near.Load() {
+	if p.class > Confirmed || len(p.queue) >= smallBatch*p.batches*p.batches || !p.near.Load() {
 		p.addSenderLocked()
 	} else if len(p.queue) > 0 && !p.timing {
 		p.timing = true
@@ -157,6 +161,7 @@ func (p *pool) sendInline(ctx context.Context, call *Call) bool {
 }
 
 func (p *pool) finishInline(cn *connection, err error) {
+	p.near.Store(time.Since(cn.used) < nearLimit)
 	cn = p.complete(cn, err)
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -49,14 +49,12 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 
 	switch a.seen.state {
 	case machine.Holding:
-		a.lease.granted = cmp.Or(a.lease.granted, a.seen.at)
 		return a.held, nil
 	case machine.Inherited:
 		a.held.hold.only().watch.Pass()
 		_ = a.held.Err() // a loss just before the lease was passed was signalled to the last holder
 		return a.held, nil
 	}
-	a.vacancy.report(notReplaced) // it left before it could ask
 	a.undo(ctx)
 	return nil, m.explain(a.seen.err)
 }
@@ -70,31 +68,25 @@ func (c *Client) recycle(a *attempt) {
 	}
 }
 
-// tryOnce sends the acquire, and gives the queue its outcome. If it was for a
-// vacancy, the last holder hears after the queue.
+// tryOnce sends the acquire, and gives the queue its outcome.
 func (a *attempt) tryOnce(ctx context.Context) {
-	v, call := a.vacancy, a.request()
-	a.vacancy = nil
+	call := a.request()
 	a.queue.client.conn.Start(ctx, call)
 	if !call.Wait(ctx) {
 		a.pending = call
 		a.cancel(ctx)
-		v.report(maybeReplaced)
 		return
 	}
+	defer call.Free()
 	e := a.judge(call)
 	e.Residue = e.Kind != machine.Granted && a.leavesResidue(call)
-	call.Free()
+	v := a.vacancy
+	a.vacancy = nil // after the step, it may be given another
 	a.step(&e)
-	switch {
-	case v == nil:
-	case e.Kind == machine.Granted:
-		a.lease.granted = v.lease.granted // the client's turn goes on
-		v.report(replaced)
-	case e.Residue:
-		v.report(maybeReplaced)
-	default:
-		v.report(notReplaced)
+	if e.Kind != machine.Granted {
+		v.missed(call)
+	} else if a.lease.granted = a.seen.at; v != nil {
+		v.filledBy(a.lease)
 	}
 }
 
@@ -138,7 +130,7 @@ func (a *attempt) judge(call *conn.Call) event {
 		if a.ticket == "" { // the place that it was offered is gone
 			return event{Kind: machine.Repeat}
 		}
-		err = errTicketSpent
+		err = cmp.Or(err, errTicketSpent)
 	}
 	switch {
 	case errors.Is(err, watchdog.ErrStale):
@@ -174,17 +166,20 @@ func (a *attempt) leavesResidue(call *conn.Call) bool {
 // out, the release follows that call's end, since it could overtake it.
 func (a *attempt) undo(ctx context.Context) {
 	l, cleanUps := a.lease, &a.lease.mutex.client.cleanUps
-	switch {
-	case a.pending != nil:
+	if a.pending != nil {
 		cleanUps.Add(1)
 		a.pending.Then(func(call *conn.Call) {
 			defer cleanUps.done()
+			a.vacancy.missed(call)
 			if a.seen.residue || a.leavesResidue(call) {
 				l.beginRelease()
 				l.sendRelease(mayRetry)
 			}
 		})
-	case a.seen.state == machine.Undoing:
+		return
+	}
+	a.vacancy.missed(nil)
+	if a.seen.state == machine.Undoing {
 		l.beginRelease()
 		l.sendRelease(mayRetry)
 		_ = l.awaitEnding(ctx, l.briefly())

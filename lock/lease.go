@@ -18,7 +18,7 @@ import (
 type lease struct {
 	watch   watchdog.Lease
 	token   int64
-	granted time.Duration // when the client got the name, for it or for those that it replaced
+	granted time.Duration // when the client's turn began: at the grant, if it has a MinHold
 	subject
 
 	// mu guards what follows. It is never held across I/O or users' code.

@@ -63,7 +63,7 @@ func (l *lease) leave(q *queue, why reason, cause error, patience time.Duration)
 	}
 	if v := q.vacate(l); v != nil {
 		began := c.now()
-		if v.await(min(patience, c.grace())) {
+		if v.await(patience / 2) { // which outlasts a WAIT, and leaves time for a release
 			l.watch.Finish(nil)
 			return m.lost(cause)
 		}
@@ -213,8 +213,10 @@ func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.Lease
 	switch {
 	case err == nil && outcome.Fate == script.Live:
 		e.Kind = machine.Found
-	case err == nil:
-		e.Kind, err = machine.NotFound, causeOf(outcome.Fate)
+	case err == nil && outcome.Fate == script.Gone:
+		e.Kind, err = machine.NotFound, watchdog.Deleted
+	case err == nil: // no earlier try can have removed a revoked hold
+		err = ErrRevoked
 	case conn.Transient(err) && t == mayRetry:
 		e.Kind, e.MayHaveRun = machine.Unanswered, mayHaveRun(call)
 	case l.forgoRecord(call):
@@ -223,25 +225,32 @@ func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.Lease
 	if outcome.Sweep {
 		c.sweeper.add(m)
 	}
+	effect, failures := l.settle(e, err)
+	if effect == machine.Retry {
+		c.retrier.add(l, machine.Pause(failures, took(call), jitter()))
+	}
+	return outcome.Listeners, effect
+}
 
+// settle records how a try to end l went. Unless another is to follow, that ends
+// the clean-up which beginRelease began.
+func (l *lease) settle(e machine.LeaseEvent, err error) (effect machine.LeaseEffect, failures int) {
+	c := l.mutex.client
 	var now time.Duration // which only a retry depends on
 	if e.Kind == machine.Unanswered {
 		now = c.now()
 	}
 	l.mu.Lock()
-	effect, failures := l.stepLocked(now, e), l.machine.Failures()
+	effect, failures = l.stepLocked(now, e), l.machine.Failures()
 	if effect == machine.ReportSuccess {
 		err = nil
 	}
 	l.recordLocked(err, effect != machine.Retry || failures > c.retries)
 	l.mu.Unlock()
-
-	if effect == machine.Retry {
-		c.retrier.add(l, machine.Pause(failures, took(call), jitter()))
-	} else {
+	if effect != machine.Retry {
 		c.cleanUps.done()
 	}
-	return outcome.Listeners, effect
+	return effect, failures
 }
 
 // ending is how a lease's end has gone so far. A lease that is Left with no ending

@@ -3,7 +3,9 @@ package lock
 import (
 	"time"
 
+	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/machine"
+	"github.com/holdfast/holdfast/lock/internal/script"
 )
 
 // vacancy is a lease whose holder is done, and whose place in Redis a local waiter
@@ -26,10 +28,13 @@ const (
 // vacate offers l's place to the next waiter. It returns nil if none may have it.
 // q may be nil.
 func (q *queue) vacate(l *lease) (v *vacancy) {
-	c, length := l.mutex.client, l.mutex.replaceable()
-	if q == nil || length == 0 {
+	if q == nil || l.mutex.replaceable() == 0 {
 		return nil
 	}
+	c := q.client
+	l.mu.Lock()
+	length := l.machine.Longest()
+	l.mu.Unlock()
 	c.mu.Lock()
 	now := c.now()
 	o := q.stepLocked(now, &event{Kind: machine.Vacating, Lease: length, Age: now - l.granted})
@@ -42,30 +47,47 @@ func (q *queue) vacate(l *lease) (v *vacancy) {
 	return v
 }
 
-// report is the successor's word to the last holder. v may be nil.
-func (v *vacancy) report(outcome replacement) {
-	if v != nil {
-		v.outcome <- outcome
+// filledBy tells the last holder that successor has the name, in the same turn.
+func (v *vacancy) filledBy(successor *lease) {
+	successor.granted = v.lease.granted
+	v.outcome <- replaced
+}
+
+// missed tells the last holder that the successor got no lease from call, which is
+// nil if it left before it could ask. v may be nil.
+func (v *vacancy) missed(call *conn.Call) {
+	switch {
+	case v == nil:
+	case call != nil && mayHaveReplaced(call):
+		v.outcome <- maybeReplaced
+	default:
+		v.outcome <- notReplaced
 	}
+}
+
+// mayHaveReplaced is mayHaveRun, for a script that can also do nothing, or fail at
+// the eviction record once it has done the rest.
+func mayHaveReplaced(call *conn.Call) bool {
+	answer, _ := script.ParseAnswer(call, false)
+	code := conn.Code(call.Err)
+	return answer.Verdict != script.Spent && (mayHaveRun(call) || code == "ERR" || code == "NOPERM")
 }
 
 // await reports whether the successor has ended the lease, within patience. If not,
 // the release must follow.
 func (v *vacancy) await(patience time.Duration) bool {
-	l, outcome := v.lease, maybeReplaced
+	outcome := maybeReplaced
 	select {
 	case outcome = <-v.outcome:
 	case <-time.After(patience):
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch outcome {
+	switch l := v.lease; outcome {
 	case maybeReplaced:
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		l.stepLocked(0, machine.LeaseEvent{Kind: machine.MaybeReplaced})
 	case replaced:
-		l.stepLocked(0, machine.LeaseEvent{Kind: machine.Found})
-		l.recordLocked(nil, true)
-		l.mutex.client.cleanUps.done()
+		l.settle(machine.LeaseEvent{Kind: machine.Found}, nil)
 	}
 	return outcome == replaced
 }

@@ -26,8 +26,8 @@ func holdOnce(ctx context.Context, m *lock.Mutex, hold time.Duration, granted fu
 	})
 }
 
-// Longer holds cost more for each grant, since it sees more of the clients' polls.
-// But then there are few grants.
+// Longer holds cost more for each grant, since clients that have waited long all
+// listen, and the others poll. But then there are few grants.
 func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
 	const clients, grantsEach, scriptsAGrant = 100, 3, 10
 	for _, hold := range []time.Duration{0, time.Millisecond} {

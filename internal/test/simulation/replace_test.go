@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -57,6 +58,65 @@ func TestSuccessorDoesNotReplaceAHoldThatIsGone(t *testing.T) {
 	})
 }
 
+func TestLossIsReportedWhateverBecomesOfTheSuccessor(t *testing.T) {
+	deleted := func(w *world, _ *lock.Held) { w.redis("DEL", name) }
+	revoked := func(w *world, h *lock.Held) {
+		colon := strings.LastIndexByte(h.ID(), ':') + 1
+		w.redis("HSET", name, h.ID()[:colon]+"-"+h.ID()[colon:], "1")
+		w.redis("HDEL", name, h.ID())
+	}
+	cancels := func(w *world, _ *process, successor *harness.Waiter) {
+		time.AfterFunc(latency/2, func() { successor.Abandon(w) })
+	}
+	for how, c := range map[string]struct {
+		lose      func(*world, *lock.Held)
+		meanwhile func(*world, *process, *harness.Waiter)
+		want      error
+	}{
+		"it cancels":            {deleted, cancels, watchdog.Deleted},
+		"it cancels on revoked": {revoked, cancels, lock.ErrRevoked},
+		"it is refused":         {deleted, func(w *world, _ *process, _ *harness.Waiter) { w.redis("SET", name, "text") }, watchdog.Deleted},
+		"its answer is slow": {deleted, func(_ *world, p *process, _ *harness.Waiter) {
+			p.once(toClient, "replace", delay(defaultTimeout/4)) // longer than any WAIT
+		}, watchdog.Deleted},
+		"its answer on revoked is lost": {revoked, func(_ *world, p *process, _ *harness.Waiter) {
+			p.once(toClient, "replace", cut)
+		}, lock.ErrRevoked},
+	} {
+		t.Run(how, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				p := w.process()
+				h, successor := succession(w, p)
+				tried := p.on(toServer, "replace", pass)
+				c.lose(w, h)
+				c.meanwhile(w, p, successor)
+				harness.WantErr(w, h.Unlock(), lock.ErrLost, c.want)
+				w.wantStruck(tried)
+			})
+		})
+	}
+}
+
+// Java's waiters sleep for the TTL that they read, unless a release is announced.
+func TestReplacementDoesNotShortenTheTTL(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		p := w.process()
+		m := p.Mutex(name, lock.FixedLease(time.Second))
+		other := w.take(w.process().Mutex(name))
+		first, second, third := w.wait(m), w.wait(m), w.wait(m)
+		replaced := p.on(toServer, "replace", pass)
+		harness.Release(w, other)
+		harness.Release(w, first.Held(w))
+		w.wantStruck(replaced)
+
+		harness.Must(w, second.Held(w).Extend(w.Context(), time.Hour))
+		released := p.on(toServer, "release", pass)
+		harness.Release(w, second.Held(w))
+		w.wantStruck(released)
+		harness.Release(w, third.Held(w))
+	})
+}
+
 func TestUnansweredReplacementServesBothSides(t *testing.T) {
 	for how, c := range map[string]struct {
 		way  direction
@@ -73,7 +133,7 @@ func TestUnansweredReplacementServesBothSides(t *testing.T) {
 				p := w.process()
 				h, successor := succession(w, p)
 				fault := p.once(c.way, "replace", c.lose)
-				w.wantTook("Unlock", 0, defaultTimeout/5, func() { harness.Release(w, h) })
+				w.wantTook("Unlock", 0, defaultTimeout/2+2*moment, func() { harness.Release(w, h) })
 				w.wantStruck(fault)
 				harness.WantHeldFor(w, 2*defaultLease, successor.Held(w))
 				harness.WantBusy(w, w.process().Mutex(name))
@@ -92,9 +152,9 @@ func TestSuccessorThatLeavesInFlightLeavesNothing(t *testing.T) {
 				h, successor := succession(w, p)
 				fault := p.once(way, "replace", delay(time.Second))
 				time.AfterFunc(moment, func() { successor.Abandon(w) })
-				w.wantTook("Unlock", moment, 3*moment, func() { harness.Release(w, h) })
+				harness.Release(w, h)
 				w.wantStruck(fault)
-				w.wantNoKeysAfter(time.Second + moment)
+				w.wantNoKeysAfter(moment)
 			})
 		})
 	}

@@ -20,7 +20,7 @@ type Attempt[C any] struct {
 	Caller   C
 	Deadline time.Duration // of its wait; a TryLock's is the time that it joins
 	Accepts  time.Duration // the length of a lease that it can inherit, or 0
-	Replaces time.Duration // the length of a lease whose place it can take, or 0
+	Replaces time.Duration // the longest lease whose place it can take, or 0
 
 	state     AttemptState
 	residue   bool // Redis may have its field, or its place in a queue

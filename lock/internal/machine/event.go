@@ -33,7 +33,7 @@ const (
 	Alarm     // [Effects.Alarm] has come
 	Probed    // with Stands, which is 0 if the key is absent, and Tracked
 	Unlocking // a local holder is done: with the Lease that it offers, its Age, and Expected
-	Vacating  // that lease did not pass, and is to be released: with its Lease and Age
+	Vacating  // that lease did not pass, and is to be released: with its longest Lease, and its Age
 	Released  // its release has had its first outcome: with Listeners
 	Closed    // with Err
 )

@@ -36,7 +36,7 @@ const (
 	Found                               // the release, or a successor, found the hold
 	NotFound                            // the release did not
 	Unanswered                          // the release met an outage; with MayHaveRun
-	Denied                              // the release failed for good
+	Denied                              // the release failed for good, or found the hold revoked
 )
 
 // LeaseEvent is one input to a [Lease].
@@ -59,6 +59,9 @@ const (
 
 // State returns where l stands.
 func (l *Lease) State() LeaseState { return l.state }
+
+// Longest returns the longest TTL that was ever asked for.
+func (l *Lease) Longest() time.Duration { return l.longest }
 
 // Failures returns how often its release has gone unanswered.
 func (l *Lease) Failures() int { return int(l.failures) }

@@ -257,16 +257,17 @@ func TestLeaseDoesNotPassToOtherTermsOrAWaiterThatRedisMayKnow(t *testing.T) {
 	}
 }
 
-func TestOnlyAWaiterWithTheSameLeaseAndNoResidueReplacesWithinTheTurn(t *testing.T) {
+func TestOnlyAWaiterWithAsLongALeaseAndNoResidueReplacesWithinTheTurn(t *testing.T) {
 	for name, test := range map[string]struct {
 		setUp func(*script, *attempt)
 		age   time.Duration
 		want  AttemptState
 	}{
-		"in time":     {(*script).refuse, turn - 1, Asking},
-		"too late":    {(*script).refuse, turn, Queued},
-		"other lease": {func(s *script, a *attempt) { a.Replaces = time.Minute; s.refuse(a) }, 0, Queued},
-		"residue":     {func(s *script, a *attempt) { s.do(event{Kind: Failed, Attempt: a, Err: errDown, Residue: true}) }, 0, Queued},
+		"in time":       {(*script).refuse, turn - 1, Asking},
+		"too late":      {(*script).refuse, turn, Queued},
+		"longer lease":  {func(s *script, a *attempt) { a.Replaces = 2 * lease; s.refuse(a) }, 0, Asking},
+		"shorter lease": {func(s *script, a *attempt) { a.Replaces = lease / 2; s.refuse(a) }, 0, Queued},
+		"residue":       {func(s *script, a *attempt) { s.do(event{Kind: Failed, Attempt: a, Err: errDown, Residue: true}) }, 0, Queued},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScript(t, mutex)
@@ -281,17 +282,23 @@ func TestOnlyAWaiterWithTheSameLeaseAndNoResidueReplacesWithinTheTurn(t *testing
 	}
 }
 
-func TestCrowdPollsUntilThereIsAPlace(t *testing.T) {
-	s := newScript(t, mutex)
-	a := s.join(Never)
-	began := s.now
-	for s.do(event{Kind: Refused, Attempt: a, Stands: lease, Listeners: crowd + 2}); !s.last.Listen; {
-		s.want(Backoff, Queued)
-		s.ring()
-		s.do(event{Kind: Refused, Attempt: a, Stands: lease, Listeners: crowd + 2})
-	}
-	if waited := s.now - began; waited < 3*seniority || waited > 3*seniority+time.Second {
-		t.Errorf("it subscribed after %v", waited)
+// Java and earlier releases never stand back, so a crowd may not thin out.
+func TestCrowdPollsUntilItsWaitHasEarnedAPlace(t *testing.T) {
+	for _, extra := range []int{2, 30} {
+		s := newScript(t, mutex)
+		a := s.join(Never)
+		began, earned := s.now, time.Duration(extra+1)*seniority
+		refusal := event{Kind: Refused, Attempt: a, Stands: lease, Listeners: crowd + extra}
+		for s.do(refusal); !s.last.Listen; s.do(refusal) {
+			s.want(Backoff, Queued)
+			s.ring()
+			if s.now-began > earned+time.Second {
+				t.Fatalf("beside %d listeners it still polls after %v", refusal.Listeners, s.now-began)
+			}
+		}
+		if waited := s.now - began; waited < earned {
+			t.Errorf("beside %d listeners it subscribed after only %v", refusal.Listeners, waited)
+		}
 	}
 }
 

@@ -1,9 +1,6 @@
 package machine
 
-import (
-	"math/bits"
-	"time"
-)
+import "time"
 
 const (
 	// turn is how long a client may keep a mutex among its own waiters.
@@ -15,8 +12,7 @@ const (
 	// crowd is about how many clients listen for one lock. Each release wakes them
 	// all, so any more poll, until there is a place.
 	crowd = 8
-	// seniority is the wait that earns a client one more place among them. Each
-	// doubling of the wait earns another.
+	// seniority is the wait that earns a client one more place among them.
 	seniority = 250 * time.Millisecond
 )
 
@@ -67,10 +63,11 @@ func (s *step[C]) pass(heir *Attempt[C]) {
 }
 
 // vacating has the next waiter take the lease's place in Redis, if it is still this
-// client's turn. The queue stays Releasing: the release follows if that fails.
+// client's turn. The queue stays Releasing: the release follows if that fails. A
+// replacement is not announced, so it must not shorten a TTL that others sleep for.
 func (s *step[C]) vacating() {
 	a, e := s.line.head, &s.event
-	if s.state == Releasing && e.Age < s.turns.length() && s.asking == 0 && a != nil && !a.residue && a.Replaces == e.Lease {
+	if s.state == Releasing && e.Age < s.turns.length() && s.asking == 0 && a != nil && !a.residue && a.Replaces >= e.Lease {
 		s.ask(a)
 		s.effects.Successor = a
 	}
@@ -116,7 +113,7 @@ func (s *step[C]) takeTurn() {
 // crowded allows more listeners the more local waiters a message would serve,
 // and the longer they have waited, so that no client is left polling for good.
 func (s *step[C]) crowded(listeners int) bool {
-	return listeners >= crowd+max(0, s.line.length-1)+bits.Len64(uint64(s.waited()/seniority))
+	return listeners >= crowd+max(0, s.line.length-1)+int(s.waited()/seniority)
 }
 
 // surplus reports whether a refused queue is one listener too many. Clients that

@@ -36,15 +36,15 @@ type Answer struct {
 }
 
 // ParseAnswer reads the outcome of Acquire, Resume or Replace. Only a grant needs
-// the replicas' word.
+// the replicas' word. Spent comes with an error if it lacks that.
 func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
 	switch v := call.Reply; {
 	case v.At(0).Str == "busy":
 		return Answer{Verdict: Busy, Stands: lifetime(v.At(1).Int), Listeners: int(v.At(2).Int), Sweep: v.At(3).Int == 1}, nil
+	case v.At(0).Str == "spent":
+		return Answer{Verdict: Spent}, call.Err
 	case call.Err != nil:
 		return Answer{}, call.Err
-	case v.At(0).Str == "spent":
-		return Answer{Verdict: Spent}, nil
 	case !fenced && v.Kind == resp.Integer && v.Int >= 0:
 		return Answer{Verdict: Granted, Room: int(v.Int)}, nil
 	case fenced && v.At(0).Str == "token":

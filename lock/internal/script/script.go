@@ -2,7 +2,7 @@
 // channels, the Lua that reads and writes them, and typed requests and replies.
 // No other package tests which kind of lock it has.
 //
-// Every script can run twice, or late, with no harm: only an acquire creates a
+// Every script can run twice, or late, with no harm: only a grant creates a
 // holder's field, a field is never used for a second hold, counts are set and
 // never added to, and a live hold's TTL only grows.
 //
@@ -23,10 +23,12 @@
 //	-- limit: the most calls in one run, if a full one could keep Redis too long
 //
 // Redis makes a script's functions anew for each run. So what only a rare case
-// uses is needed inside that case's block, and is known in that block alone.
+// uses is needed inside that case's block. What an indented line needs is known
+// in that block alone.
 //
 // [Request.encode] gives each name its value. lua/driver.lua comes last, and
-// calls run for each call. ARGV[1] names the operation, for SLOWLOG and MONITOR.
+// calls run for each call; its line "-- bind" stands for setting the names to that
+// call's. ARGV[1] names the operation, for SLOWLOG and MONITOR.
 package script
 
 import (

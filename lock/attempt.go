@@ -41,7 +41,7 @@ func (m *Mutex) acquire(ctx context.Context, how claim) (*Held, error) {
 	if how.wait == 0 || how.outer != "" || how.ticket != "" || m.kind.Ordered {
 		key.serial = a.lease.serial
 	}
-	a.join(c, key, machine.Rules{Retries: c.retries, Poll: m.kind.Poll, Shared: m.kind.Shared, Probes: m.kind.Bare}, how.wait)
+	a.join(c, key, machine.Rules{Retries: c.retries, Poll: m.kind.Poll, Crowd: m.kind.Crowd, Shared: m.kind.Shared, Probes: m.kind.Bare}, how.wait)
 
 	for a.awaitTurn(ctx) {
 		a.tryOnce(ctx)

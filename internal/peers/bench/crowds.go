@@ -30,6 +30,8 @@ func manyClients(b *bench, s site) error {
 			entrants: l.entrants(s,
 				holdfast(some(clients, "client")+", mutex", mutexOf()),
 				holdfast(some(clients, "client")+", `Fair()`", mutexOf(lock.Fair())),
+				holdfast(some(clients, "client")+", writer", writer),
+				holdfast(fmt.Sprintf("%s, semaphore of %d", some(clients, "client"), usualPermits), semaphoreOf(usualPermits)).admitting(usualPermits),
 			),
 			rounds: 3, slice: time.Second,
 		}, "Case", rate, scripts, redisCPU, longestWait)

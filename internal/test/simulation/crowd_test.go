@@ -29,20 +29,29 @@ func holdOnce(ctx context.Context, m *lock.Mutex, hold time.Duration, granted fu
 // Longer holds cost more for each grant, since clients that have waited long all
 // listen, and the others poll. But then there are few grants.
 func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
-	const clients, grantsEach, scriptsAGrant = 100, 3, 10
-	for _, hold := range []time.Duration{0, time.Millisecond} {
-		t.Run(fmt.Sprint("held for ", hold), func(t *testing.T) {
+	const clients, grantsEach = 100, 3
+	for label, c := range map[string]struct {
+		open          opener
+		hold          time.Duration
+		scriptsAGrant float64
+	}{
+		"mutex":               {mutex(name), 0, 10},
+		"mutex held for 1 ms": {mutex(name), time.Millisecond, 10},
+		"writer":              {writer, time.Millisecond, 45},
+		"semaphore":           {semaphore(name, 1), time.Millisecond, 45},
+	} {
+		t.Run(label, func(t *testing.T) {
 			simulate(t, 1, func(w *world) {
-				first := w.take(w.process().Mutex(name))
+				first := w.take(c.open(w.process()))
 				var mutexes []*lock.Mutex
 				for range clients {
-					mutexes = append(mutexes, w.process().Mutex(name))
+					mutexes = append(mutexes, c.open(w.process()))
 				}
 				var callers sync.WaitGroup
 				for _, m := range mutexes { // in one instant, so each finds nobody subscribed
 					callers.Go(func() {
 						for range grantsEach {
-							if err := holdOnce(w.Context(), m, hold, func() {}); err != nil {
+							if err := holdOnce(w.Context(), m, c.hold, func() {}); err != nil {
 								w.Error(err)
 							}
 						}
@@ -61,8 +70,8 @@ func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
 				harness.Release(w, first)
 				callers.Wait()
 				got := float64(scripts.Load()) / (clients * grantsEach)
-				if w.Logf("%.1f scripts a grant", got); got < 2 || got > scriptsAGrant {
-					w.Errorf("want 2 to %d", scriptsAGrant)
+				if w.Logf("%.1f scripts a grant", got); got < 2 || got > c.scriptsAGrant {
+					w.Errorf("want 2 to %v", c.scriptsAGrant)
 				}
 			})
 		})
@@ -91,6 +100,17 @@ func TestClientsThatComeTogetherAreServedWithLittleIdleTime(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestWaitingReadersDoNotMakeAWriterPoll(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.take(writer(w.process()))
+		for range 60 {
+			w.wait(reader(w.process()))
+		}
+		w.wait(writer(w.process()))
+		harness.Equal(w, "the listeners", 61, w.redis("PUBSUB", "NUMSUB", "redisson_rwlock:{rw}").At(1).Int)
+	})
 }
 
 func TestEveryWaitingReaderEntersAfterOneWrite(t *testing.T) {

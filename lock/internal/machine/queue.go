@@ -38,6 +38,7 @@ const (
 type Rules struct {
 	Retries int           // failures in a row that an attempt with no answer bears
 	Poll    time.Duration // the longest wait between two looks at the lock
+	Crowd   int           // about how many clients listen. Each release wakes them all, so any more poll.
 	Shared  bool          // several may hold the lock
 	Probes  bool          // the lock is free if its key is absent
 	Private bool          // no second attempt will join

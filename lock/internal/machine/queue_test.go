@@ -10,14 +10,15 @@ import (
 const (
 	ms    = time.Millisecond
 	lease = 30 * time.Second
+	crowd = 8
 )
 
 var (
 	errDown   = errors.New("down")
 	errCaller = errors.New("cancelled")
 
-	mutex  = Rules{Retries: 2, Poll: time.Second, Probes: true}
-	shared = Rules{Retries: 2, Poll: time.Second, Shared: true}
+	mutex  = Rules{Retries: 2, Poll: time.Second, Crowd: crowd, Probes: true}
+	shared = Rules{Retries: 2, Poll: time.Second, Crowd: crowd, Shared: true}
 )
 
 type (

@@ -9,10 +9,9 @@ const (
 	LoneTurn = 20 * time.Millisecond
 	// yield is the head start that it then gives to each other client.
 	yield = 2 * time.Millisecond
-	// crowd is about how many clients listen for one lock. Each release wakes them
-	// all, so any more poll, until there is a place.
-	crowd = 8
-	// seniority is the wait that earns a client one more place among them.
+	// firstPoll is the least pause of a client that stands back from a crowd.
+	firstPoll = 16 * time.Millisecond
+	// seniority is the wait that earns a client one more place among those that listen.
 	seniority = 250 * time.Millisecond
 )
 
@@ -113,7 +112,7 @@ func (s *step[C]) takeTurn() {
 // crowded allows more listeners the more local waiters a message would serve,
 // and the longer they have waited, so that no client is left polling for good.
 func (s *step[C]) crowded(listeners int) bool {
-	return listeners >= crowd+max(0, s.line.length-1)+int(s.waited()/seniority)
+	return s.rules.Crowd > 0 && listeners >= s.rules.Crowd+max(0, s.line.length-1)+int(s.waited()/seniority)
 }
 
 // surplus reports whether a refused queue is one listener too many. Clients that
@@ -128,7 +127,7 @@ func (s *step[C]) surplus(listeners int) bool {
 // standBack polls, less often as the wait grows. The pauses vary widely, or clients
 // that came together would poll together, and leave the lock idle in between.
 func (s *step[C]) standBack(stands time.Duration) {
-	pause := s.event.Jitter.shorten(min(max(s.waited(), crowd*yield), s.rules.Poll), 2)
+	pause := s.event.Jitter.shorten(min(max(s.waited(), firstPoll), s.rules.Poll), 2)
 	s.sleep(Backoff, s.now+min(pause, stands))
 }
 

@@ -32,6 +32,9 @@ type Kind struct {
 	// Poll is the longest that a waiter goes without asking, unless the server
 	// reports changes: a lock that is deleted or runs out announces nothing.
 	Poll time.Duration
+	// Crowd, if set, is about how many clients wait for a message; any more poll. Its
+	// refusals count them. Clients take turns at a mutex, so it can do with fewer.
+	Crowd int
 	// Trust, if set, is the TTL to which others may cut a longer lease at any time.
 	Trust time.Duration
 
@@ -47,7 +50,7 @@ type files struct{ acquire, renew, count, check, release, revoke, sweep string }
 // The kinds.
 var (
 	Mutex = &Kind{
-		Mode: ModeMutex, Bare: true, Poll: time.Second, channel: mutexChannel,
+		Mode: ModeMutex, Bare: true, Poll: time.Second, Crowd: 8, channel: mutexChannel,
 		files: files{"mutex/acquire", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
 	}
 	// Each poll renews a fair waiter's place, which lasts for 5 s.
@@ -61,11 +64,11 @@ var (
 		files: files{"read/acquire", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
 	}
 	Write = &Kind{
-		Mode: ModeWrite, Registers: true, Poll: time.Second, channel: rwChannel, suffix: writerSuffix,
+		Mode: ModeWrite, Registers: true, Poll: time.Second, Crowd: 32, channel: rwChannel, suffix: writerSuffix,
 		files: files{"write/acquire", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
 	}
 	Semaphore = &Kind{
-		Mode: ModeSemaphore, Shared: true, Poll: time.Second, channel: mutexChannel,
+		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Crowd: 32, channel: mutexChannel,
 		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "any/check", "semaphore/release", "any/revoke", "semaphore/sweep"},
 	}
 )

@@ -1,8 +1,12 @@
--- needs: semaphore/update lib/refusal
--- shared: ttl permits
+-- needs: semaphore/update lib/refusal lib/listeners
+-- shared: ttl permits waits
 
 local function room()
   return permits + 1 - redis.call('HLEN', lock)
+end
+
+local function full(ms, sweep)
+  return refusal(ms, waits == 'yes' and listeners('redisson_lock__channel:'), sweep)
 end
 
 local function run()
@@ -17,11 +21,11 @@ local function run()
   end
   if room() <= 0 then
     if tonumber(permits) > SMALL then
-      return refusal(left, 0, true)
+      return full(left, true)
     end
     local _, soonest = dropDead(redis.call('HGETALL', lock))
     if room() <= 0 then
-      return refusal(soonest)
+      return full(soonest)
     end
   end
   redis.call('HSET', lock, 'mode', wanted, field, '1 ' .. integer(now + ttl))

@@ -3,7 +3,6 @@ package conn
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 	"slices"
@@ -56,22 +55,22 @@ func ParseURL(raw string) (Target, error) {
 	if isOptionList(raw) {
 		p.optionList(raw)
 	} else {
-		for p.rest = raw; p.err == nil && (p.rest != "" || p.Addrs == nil); {
+		for p.rest = raw; p.problem == "" && (p.rest != "" || p.Addrs == nil); {
 			p.url(p.nextURL())
 		}
 	}
-	if p.finish(); p.err != nil {
-		return Target{}, fmt.Errorf("bad Redis URL: %w", p.err)
+	if p.finish(); p.problem != "" {
+		return Target{}, errors.New("bad Redis URL: " + p.problem)
 	}
 	return p.Target, nil
 }
 
-// urlParser goes on after an error, and keeps the first. A setting stays text
+// urlParser goes on after a problem, and keeps the first. A setting stays text
 // until the end, so that "" can mean that it was not given.
 type urlParser struct {
 	Target
-	err  error
-	rest string // the text that is still to be read
+	problem string
+	rest    string // the text that is still to be read
 
 	scheme                         string // as in schemes
 	db, tls, skipVerify, checkName string
@@ -81,8 +80,8 @@ type urlParser struct {
 }
 
 func (p *urlParser) require(ok bool, problem string) {
-	if !ok && p.err == nil {
-		p.err = errors.New(problem)
+	if !ok && p.problem == "" {
+		p.problem = problem
 	}
 }
 

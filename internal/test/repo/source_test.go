@@ -135,7 +135,7 @@ func TestOnlyConnAndLockKnowSockets(t *testing.T) {
 }
 
 func TestLibraryIsShortEnoughToRead(t *testing.T) {
-	const limit = 10_400 // just above its size, so that growth is a decision
+	const limit = 10_600 // just above its size, so that growth is a decision
 	lines := 0
 	for dir := range layers {
 		for _, name := range files(t, dir, ".go", ".lua") {

@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	maxBatches = 8   // connections that one pool uses at once
-	maxCalls   = 400 // calls in one batch
+	maxCalls = 400 // calls in one batch
 	// usualCalls is a batch's size until the queue is long, so that the server can
 	// run one batch while the callers prepare another.
 	usualCalls = 64
@@ -32,6 +31,10 @@ const (
 	// fresh is how long after its last use the Fresh pool trusts a connection.
 	fresh = 50 * time.Millisecond
 )
+
+// maxBatches is how many connections a pool of each class uses at once. The server
+// forgets what a closed connection tracked, so that pool has one.
+var maxBatches = [classes]int{Plain: 8, Confirmed: 8, Priority: 4, Fresh: 4, Tracked: 1}
 
 // pool carries one class of traffic to one node. Calls queue here, and leave
 // in batches: one write of many calls, then their replies. Whatever arrives
@@ -80,11 +83,7 @@ func (p *pool) endDelay() {
 }
 
 func (p *pool) addSenderLocked() {
-	limit := maxBatches
-	if p.class == Tracked {
-		limit = 1 // the server forgets what a closed connection tracked
-	}
-	if len(p.queue) > 0 && !p.starting && p.batches < limit {
+	if len(p.queue) > 0 && !p.starting && p.batches < maxBatches[p.class] {
 		p.batches++
 		p.starting = true
 		go p.drain()
@@ -109,7 +108,7 @@ func (p *pool) drain() {
 			p.putLocked(cn)
 			continue
 		}
-		n := min(len(p.queue), max(usualCalls, len(p.queue)/maxBatches), maxCalls)
+		n := min(len(p.queue), max(usualCalls, len(p.queue)/maxBatches[p.class]), maxCalls)
 		cn.batch.calls = append(cn.batch.calls, p.queue[:n]...)
 		if clear(p.queue[:n]); n == len(p.queue) {
 			p.queue = p.queue[:0] // with its room

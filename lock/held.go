@@ -9,9 +9,8 @@ import (
 
 // Held is one successful Lock. It must be unlocked, even after it is lost.
 type Held struct {
-	hold    hold
-	values  context.Context // as given to Lock
-	endSpan spanEnd
+	hold   hold
+	values context.Context // as given to Lock, and with its span
 
 	// mu guards what follows. It is never held across I/O or users' code.
 	mu       sync.Mutex
@@ -148,7 +147,7 @@ func (h *Held) giveUp(release func() error) error {
 		return h.first().mutex.explain(ErrNotHeld)
 	}
 	err := cmp.Or(h.end(ErrNotHeld), release())
-	h.endSpan.with(err)
+	endSpan(h.values, err)
 	return err
 }
 

@@ -34,14 +34,14 @@ func (m *Mutex) lock(ctx context.Context, how claim) (*Held, error) {
 		return nil, err
 	}
 	how.wait = min(how.wait, m.wait)
-	waitCtx, endWait := m.client.beginSpan(ctx, PhaseWait, m.terms.Name)
+	waitCtx := m.client.beginSpan(ctx, PhaseWait, m.terms.Name)
 	h, err := m.take(waitCtx, how)
-	endWait.with(err)
+	endSpan(waitCtx, err)
 	if err != nil {
 		m.client.countFailure(ctx, err)
 		return nil, err
 	}
-	h.values, h.endSpan = m.client.beginSpan(ctx, PhaseHold, h.Name())
+	h.values = m.client.beginSpan(ctx, PhaseHold, h.Name())
 	return h, nil
 }
 

@@ -23,18 +23,24 @@ type Span struct {
 // Both run on the caller's goroutine.
 type Trace func(ctx context.Context, span Span) (context.Context, func(error))
 
-// spanEnd may be nil.
-type spanEnd func(error)
-
-func (end spanEnd) with(err error) {
-	if end != nil {
-		end(err)
-	}
+// spanContext is the context of a span that is to be ended. Users' code gets only
+// its children, so a context of this type is always the library's own.
+type spanContext struct {
+	context.Context
+	end func(error)
 }
 
-func (c *Client) beginSpan(ctx context.Context, phase Phase, name string) (context.Context, spanEnd) {
+// beginSpan returns the context for a phase, which is to be given to endSpan.
+func (c *Client) beginSpan(ctx context.Context, phase Phase, name string) context.Context {
 	if c.trace == nil {
-		return ctx, nil
+		return ctx
 	}
-	return c.trace(ctx, Span{phase, name})
+	ctx, end := c.trace(ctx, Span{phase, name})
+	return spanContext{ctx, end}
+}
+
+func endSpan(ctx context.Context, err error) {
+	if span, ok := ctx.(spanContext); ok && span.end != nil {
+		span.end(err)
+	}
 }

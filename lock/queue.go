@@ -41,11 +41,11 @@ type queue struct {
 
 	checks atomic.Int32 // calls of Unlock that wait for word of a lease that they offered
 
-	mu          sync.Mutex // guards what follows
-	met         uint64     // the version of needs that it stands for
-	timer       *time.Timer
-	unsubscribe func()
-	tracking    bool
+	mu            sync.Mutex // guards what follows
+	met           uint64     // the version of needs that it stands for
+	timer         *time.Timer
+	subscriptions []func() // each cancels one
+	tracking      bool
 }
 
 // outcome is a step's effects. Its version is 0 if the needs did not change.
@@ -178,12 +178,13 @@ func (q *queue) meet(needs machine.Needs, version uint64) {
 	}
 
 	// A quorum polls: its own failed rounds are announced like any release.
-	if needs.Listen && q.unsubscribe == nil && !q.key.quorum {
-		channel := q.key.kind.Channel(q.key.key, script.ID{Client: c.id, Serial: q.key.serial})
-		q.unsubscribe = c.conn.Subscribe(channel, func() { q.step(&event{Kind: machine.Message}) })
-	} else if !needs.Listen && q.unsubscribe != nil {
-		q.unsubscribe()
-		q.unsubscribe = nil
+	if needs.Listen && q.subscriptions == nil && !q.key.quorum {
+		q.subscribe()
+	} else if !needs.Listen {
+		for _, cancel := range q.subscriptions {
+			cancel()
+		}
+		q.subscriptions = nil
 	}
 
 	if needs.Track && !q.tracking {
@@ -192,6 +193,16 @@ func (q *queue) meet(needs machine.Needs, version uint64) {
 		c.awaited.remove(q.key.key, q)
 	}
 	q.tracking = needs.Track
+}
+
+// subscribe joins the crowd first, so that it is counted when it next asks.
+func (q *queue) subscribe() {
+	c, key := q.client, q.key
+	if key.kind.Crowd > 0 {
+		q.subscriptions = append(q.subscriptions, c.conn.Subscribe(script.CrowdChannel(key.key), func() {}))
+	}
+	channel := key.kind.Channel(key.key, script.ID{Client: c.id, Serial: key.serial})
+	q.subscriptions = append(q.subscriptions, c.conn.Subscribe(channel, func() { q.step(&event{Kind: machine.Message}) }))
 }
 
 func (q *queue) keyChanged() { q.step(&event{Kind: machine.Changed}) }

@@ -66,11 +66,11 @@ func (v *vacancy) missed(call *conn.Call) {
 }
 
 // mayHaveReplaced is mayHaveRun, for a script that can also do nothing, or fail at
-// the eviction record once it has done the rest.
+// the eviction record once it has done the rest. A denial inside a script is ERR;
+// NOPERM means that it never began.
 func mayHaveReplaced(call *conn.Call) bool {
 	answer, _ := script.ParseAnswer(call, false)
-	code := conn.Code(call.Err)
-	return answer.Verdict != script.Spent && (mayHaveRun(call) || code == "ERR" || code == "NOPERM")
+	return answer.Verdict != script.Spent && (mayHaveRun(call) || conn.Code(call.Err) == "ERR")
 }
 
 // await reports whether the successor has ended the lease, within patience. If not,

@@ -185,6 +185,8 @@ func TestFormatWritten(t *testing.T) {
 			s.Key + ":" + h.ID() + ":rwlock_timeout:1",
 		}, s.Keys())
 		harness.Equal(s, "channels", []string{"redisson_rwlock:" + s.Key}, s.Channels())
+		crowd := s.Redis.Must(s, "PUBSUB", "NUMSUB", "redisson_lock__channel:"+s.Key+":holdfast_crowd")
+		harness.Equal(s, "the crowd", 1, crowd.At(1).Int)
 	})
 }
 

@@ -3,6 +3,7 @@ package harness
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -85,7 +86,8 @@ func (s *Scene) Await(rule *proxy.Rule) {
 // Keys returns every key that has the scene's name in it.
 func (s *Scene) Keys() []string { return s.list("KEYS") }
 
-// Channels returns every subscribed channel that has the scene's name in it.
+// Channels returns every subscribed channel that has the scene's name in it, and on
+// which releases are announced.
 func (s *Scene) Channels() []string {
 	found := s.list("PUBSUB", "CHANNELS")
 	for _, server := range s.Primaries {
@@ -94,7 +96,7 @@ func (s *Scene) Channels() []string {
 			found = append(found, channel.Str)
 		}
 	}
-	return found
+	return slices.DeleteFunc(found, func(channel string) bool { return strings.HasSuffix(channel, ":holdfast_crowd") })
 }
 
 func (s *Scene) list(command ...string) (found []string) {

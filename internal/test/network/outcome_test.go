@@ -55,7 +55,7 @@ func TestLostReplyToAFencedAcquireGivesTheNewestToken(t *testing.T) {
 func TestLostReplyToAReleaseServesTheLocalWaiter(t *testing.T) {
 	eachWayToLoseAReply(t, func(s *harness.Scene, lose proxy.Action) {
 		h := s.A.Take()
-		w := s.A.Queue(s.Context(), lock.Lease(time.Minute)) // other terms, so the lease cannot pass to it
+		w := s.A.Queue(s.Context(), lock.Lease(25*time.Second)) // shorter, so it can neither inherit the lease nor replace it
 		fault := s.A.Net.Once(proxy.ReplyTo(release), lose)
 		unlockInDoubt(s, h)
 		s.Await(fault)

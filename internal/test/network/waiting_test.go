@@ -81,7 +81,7 @@ func TestThousandsOfWaitersShareAFewConnections(t *testing.T) {
 		waiters[i] = harness.Wait([]context.Context{doomed, s.Context()}[i%2], s.A.Mutex(strconv.Itoa(i)))
 	}
 	redistest.Eventually(s, "every waiter to subscribe", func() bool {
-		return len(s.Redis.Strings(s, "PUBSUB", "CHANNELS", "redisson_lock*")) == n
+		return len(s.Redis.Strings(s, "PUBSUB", "CHANNELS", "redisson_lock*}")) == n
 	})
 
 	cancel()

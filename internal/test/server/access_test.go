@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -142,6 +143,30 @@ func TestUserConfinedToAPrefixWithNoChannels(t *testing.T) {
 
 	_, err := harness.Dial(t, url).Mutex("other:x").Lock(t.Context())
 	wantCode(t, err, "NOPERM")
+}
+
+func TestLossIsReportedThoughTheSuccessorIsDenied(t *testing.T) {
+	t.Parallel()
+	server, url := startWithUser(t, "~app:* &* +@all") // which leaves out the fencing counter
+	front := proxy.Start(t, server.Addr)
+	tried := front.On(proxy.Request(proxy.Word("replace")), proxy.Pass)
+	rival, c := harness.Dial(t, url), harness.Dial(t, strings.Replace(url, server.Addr, front.Addr(), 1))
+	m := c.Mutex("app:x")
+	// A successor is tried only within a few milliseconds of the holder's grant.
+	redistest.Eventually(t, "a replacement to be denied", func() bool {
+		other := harness.TakeEventually(t, rival.Mutex("app:x"))
+		harness.AwaitNoChannels(t, server.Endpoint)
+		holder := harness.Wait(t.Context(), m)
+		harness.AwaitWaiter(t, server.Endpoint, "app:x")
+		successor := harness.Wait(t.Context(), c.Mutex("app:x", lock.Fenced()))
+		redistest.Eventually(t, "the successor to queue", func() bool { return c.Stats().Waiters == 2 })
+		harness.Release(t, other)
+		h := holder.Held(t)
+		server.Must(t, "DEL", "app:x")
+		harness.WantErr(t, h.Unlock(), lock.ErrLost)
+		wantCode(t, successor.Err(t), "NOPERM")
+		return tried.Fired()
+	})
 }
 
 func TestUserWhoMayNotRunScriptsIsToldSo(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/resp"
 )
 
 // These are the crowds whose counts depend on how long a turn takes. The others
@@ -99,6 +100,30 @@ func TestClientsThatComeTogetherAreServedWithLittleIdleTime(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+// Java and earlier releases always listen, so to make room for them would be to
+// starve.
+func TestListenersThatNeverStandBackAreNoCrowd(t *testing.T) {
+	for label, open := range map[string]opener{"mutex": mutex("rw"), "writer": writer, "semaphore": semaphore("rw", 1)} {
+		t.Run(label, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				for range 50 {
+					foreign, err := w.newProcess().links[0].dial(w.Context(), "", "")
+					harness.Must(w, err)
+					defer foreign.Close()
+					_, err = foreign.Write(resp.AppendCommand(nil, "SUBSCRIBE", "redisson_lock__channel:{rw}", "redisson_rwlock:{rw}"))
+					harness.Must(w, err)
+				}
+				h := w.take(open(w.process()))
+				waiter := w.wait(open(w.process()))
+				time.Sleep(pollPeriod / 2)
+				unlocked := time.Now()
+				harness.Release(w, h)
+				harness.WantWithin(w, "the wait after the unlock", waiter.GrantedAt(w).Sub(unlocked), 0, 3*roundTrip)
+			})
+		})
 	}
 }
 

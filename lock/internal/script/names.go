@@ -23,6 +23,7 @@ const (
 
 	timeoutSuffix = ":rwlock_timeout:1"
 	noteSuffix    = ":holdfast_note"
+	crowdSuffix   = ":holdfast_crowd"
 	writerSuffix  = ":write"
 )
 
@@ -77,3 +78,7 @@ func (k *Kind) Channel(key string, id ID) string {
 	}
 	return related(k.channel, key)
 }
+
+// CrowdChannel returns where the listeners of a kind with a [Kind.Crowd] subscribe
+// too, so that they can be counted. Nothing is published there.
+func CrowdChannel(key string) string { return related(mutexChannel, key) + crowdSuffix }

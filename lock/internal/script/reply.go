@@ -31,7 +31,7 @@ type Answer struct {
 	Room  int   // how many more holders could enter after a grant
 
 	Stands    time.Duration // how long Busy can stay true with no message
-	Listeners int           // clients that wait for a message, if that was counted
+	Listeners int           // clients on the [CrowdChannel], if that was counted
 	Sweep     bool          // dead holders may be in the way
 }
 

@@ -12,8 +12,8 @@ local function run()
     -- needs: lib/prolong
     prolong(lock, ttl)
   else
-    -- needs: lib/refusal lib/listeners
-    return refusal(left, waits == 'yes' and listeners('redisson_lock__channel:'))
+    -- needs: lib/refusal lib/crowd
+    return refusal(left, crowd())
   end
   return 0
 end

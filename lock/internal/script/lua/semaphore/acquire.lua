@@ -1,12 +1,8 @@
--- needs: semaphore/update lib/refusal lib/listeners
--- shared: ttl permits waits
+-- needs: semaphore/update lib/refusal lib/crowd
+-- shared: ttl permits
 
 local function room()
   return permits + 1 - redis.call('HLEN', lock)
-end
-
-local function full(ms, sweep)
-  return refusal(ms, waits == 'yes' and listeners('redisson_lock__channel:'), sweep)
 end
 
 local function run()
@@ -21,11 +17,11 @@ local function run()
   end
   if room() <= 0 then
     if tonumber(permits) > SMALL then
-      return full(left, true)
+      return refusal(left, crowd(), true)
     end
     local _, soonest = dropDead(redis.call('HGETALL', lock))
     if room() <= 0 then
-      return full(soonest)
+      return refusal(soonest, crowd())
     end
   end
   redis.call('HSET', lock, 'mode', wanted, field, '1 ' .. integer(now + ttl))

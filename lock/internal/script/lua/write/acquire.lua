@@ -17,12 +17,9 @@ local function run()
     return 0
   end
   local read = redis.call('HGET', lock, 'mode') == 'read'
-  local writers = 0
   if waits == 'yes' and (read or turn) then
     redis.pcall('SET', writerMark, field, 'PX', PATIENCE)
-  elseif waits == 'yes' then -- waiting readers listen too, but are no rivals for this turn
-    -- needs: lib/listeners
-    writers = listeners('redisson_rwlock:') - redis.call('HLEN', readersMark)
   end
-  return refusal(turn and redis.call('PTTL', readersMark) or left, writers, read)
+  -- needs: lib/crowd
+  return refusal(turn and redis.call('PTTL', readersMark) or left, crowd(), read)
 end

@@ -85,7 +85,10 @@ func (a *attempt) tryOnce(ctx context.Context) {
 	a.step(&e)
 	if e.Kind != machine.Granted {
 		v.missed(call)
-	} else if a.lease.granted = a.seen.at; v != nil {
+		return
+	}
+	a.lease.granted = a.seen.at
+	if v != nil {
 		v.filledBy(a.lease)
 	}
 }

@@ -213,10 +213,11 @@ func (l *lease) released(call *conn.Call, t try) (listeners int, _ machine.Lease
 	switch {
 	case err == nil && outcome.Fate == script.Live:
 		e.Kind = machine.Found
-	case err == nil && outcome.Fate == script.Gone:
-		e.Kind, err = machine.NotFound, watchdog.Deleted
-	case err == nil: // no earlier try can have removed a revoked hold
-		err = ErrRevoked
+	case err == nil:
+		err = causeOf(outcome.Fate)
+		if outcome.Fate == script.Gone { // an earlier try may explain that, but not a revoked hold
+			e.Kind = machine.NotFound
+		}
 	case conn.Transient(err) && t == mayRetry:
 		e.Kind, e.MayHaveRun = machine.Unanswered, mayHaveRun(call)
 	case l.forgoRecord(call):

@@ -156,7 +156,7 @@ func TestFormatWritten(t *testing.T) {
 	site.Run(t, "finished", func(s *harness.Scene) {
 		h := s.Take(mutex(s.Party(), s.Key, lock.MinHold(time.Minute)))
 		s.Unlock(h)
-		harness.Equal(s, "stored", map[string]record{"N": hash(signed(h.ID(), "+"), "1")}, dump(s))
+		harness.Equal(s, "stored", map[string]record{"N": hash(harness.Signed(h.ID(), "+"), "1")}, dump(s))
 	})
 	site.Run(t, "revoked", func(s *harness.Scene) {
 		m := reader(s.Party(), s.Key)
@@ -166,7 +166,7 @@ func TestFormatWritten(t *testing.T) {
 			revoked <- err
 		}()
 		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrRevoked)
-		id := signed(h.ID(), "-")
+		id := harness.Signed(h.ID(), "-")
 		harness.Equal(s, "stored", map[string]record{
 			"N":                               hash("mode", "read", id, "1"),
 			"{N}:" + id + ":rwlock_timeout:1": {String: "1", Expires: true},
@@ -188,12 +188,6 @@ func TestFormatWritten(t *testing.T) {
 		crowd := s.Redis.Must(s, "PUBSUB", "NUMSUB", "redisson_lock__channel:"+s.Key+":holdfast_crowd")
 		harness.Equal(s, "the crowd", 1, crowd.At(1).Int)
 	})
-}
-
-// signed puts a sign before the serial number of an ID.
-func signed(id, sign string) string {
-	serial := strings.LastIndex(id, ":") + 1
-	return id[:serial] + sign + id[serial:]
 }
 
 func TestFormatOfTheEvictionRecord(t *testing.T) {

@@ -86,9 +86,14 @@ func (s *Scene) Await(rule *proxy.Rule) {
 // Keys returns every key that has the scene's name in it.
 func (s *Scene) Keys() []string { return s.list("KEYS") }
 
-// Channels returns every subscribed channel that has the scene's name in it, and on
-// which releases are announced.
+// Channels returns those of the scene's subscribed channels on which releases are
+// announced.
 func (s *Scene) Channels() []string {
+	return slices.DeleteFunc(s.subscriptions(), func(channel string) bool { return strings.HasSuffix(channel, ":holdfast_crowd") })
+}
+
+// subscriptions returns every subscribed channel that has the scene's name in it.
+func (s *Scene) subscriptions() []string {
 	found := s.list("PUBSUB", "CHANNELS")
 	for _, server := range s.Primaries {
 		sharded, _ := server.Do("PUBSUB", "SHARDCHANNELS", "*"+s.Key+"*") // an error before Redis 7
@@ -96,7 +101,7 @@ func (s *Scene) Channels() []string {
 			found = append(found, channel.Str)
 		}
 	}
-	return slices.DeleteFunc(found, func(channel string) bool { return strings.HasSuffix(channel, ":holdfast_crowd") })
+	return found
 }
 
 func (s *Scene) list(command ...string) (found []string) {
@@ -137,7 +142,7 @@ func (s *Scene) WantKeys(keys ...string) {
 // a dead waiter's traces would expire by themselves.
 func (s *Scene) WantNothingLeft() {
 	s.Helper()
-	if !redistest.Poll(Slack, func() bool { return len(s.Keys())+len(s.Channels()) == 0 }) {
-		s.Fatalf("left behind: the keys %q and the channels %q", s.Keys(), s.Channels())
+	if !redistest.Poll(Slack, func() bool { return len(s.Keys())+len(s.subscriptions()) == 0 }) {
+		s.Fatalf("left behind: the keys %q and the channels %q", s.Keys(), s.subscriptions())
 	}
 }

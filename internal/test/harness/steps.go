@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"log/slog"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -155,6 +156,12 @@ func (w *Waiter) Abandon(t testing.TB) {
 
 // Channel returns the channel on which a mutex's unlock is announced.
 func Channel(name string) string { return "redisson_lock__channel:{" + name + "}" }
+
+// Signed puts a sign before the serial number of an ID.
+func Signed(id, sign string) string {
+	serial := strings.LastIndex(id, ":") + 1
+	return id[:serial] + sign + id[serial:]
+}
 
 // AwaitWaiter waits until some client has been told that the mutex is busy and
 // has subscribed to its channel.

@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -61,8 +60,7 @@ func TestSuccessorDoesNotReplaceAHoldThatIsGone(t *testing.T) {
 func TestLossIsReportedWhateverBecomesOfTheSuccessor(t *testing.T) {
 	deleted := func(w *world, _ *lock.Held) { w.redis("DEL", name) }
 	revoked := func(w *world, h *lock.Held) {
-		colon := strings.LastIndexByte(h.ID(), ':') + 1
-		w.redis("HSET", name, h.ID()[:colon]+"-"+h.ID()[colon:], "1")
+		w.redis("HSET", name, harness.Signed(h.ID(), "-"), "1")
 		w.redis("HDEL", name, h.ID())
 	}
 	cancels := func(w *world, _ *process, successor *harness.Waiter) {

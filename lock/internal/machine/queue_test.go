@@ -283,7 +283,7 @@ func TestOnlyAWaiterWithAsLongALeaseAndNoResidueReplacesWithinTheTurn(t *testing
 	}
 }
 
-// Java and earlier releases never stand back, so a crowd may not thin out.
+// A crowd may never thin out, so the wait for a place must stay short.
 func TestCrowdPollsUntilItsWaitHasEarnedAPlace(t *testing.T) {
 	for _, extra := range []int{2, 30} {
 		s := newScript(t, mutex)

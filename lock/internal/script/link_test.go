@@ -62,18 +62,21 @@ func sources(yield func(files []string, source string) bool) {
 }
 
 func TestEveryFileIsInAProgram(t *testing.T) {
-	var all strings.Builder
-	for _, source := range sources {
-		all.WriteString(source)
+	used := map[string]bool{}
+	for files, source := range sources {
+		for line := range strings.Lines(source) {
+			if needed, ok := strings.CutPrefix(strings.TrimSpace(line), "-- needs:"); ok {
+				files = append(files, strings.Fields(needed)...)
+			}
+		}
+		for _, file := range files {
+			used["lua/"+file+".lua"] = true
+		}
 	}
 	files, _ := fs.Glob(lua, "lua/*/*.lua")
 	for _, file := range files {
-		text, _ := lua.ReadFile(file)
-		for line := range strings.Lines(string(text)) {
-			if !strings.Contains(all.String(), line) {
-				t.Errorf("no program has %s", file)
-				break
-			}
+		if !used[file] {
+			t.Errorf("no program has %s", file)
 		}
 	}
 }

@@ -5,7 +5,7 @@
 -- args: field
 
 local function run()
-  local outcome = LIVE
+  local outcome = LIVE -- the usual release is one HDEL, and needs none of drop's cases
   if linger ~= '0' or redis.call('HDEL', lock, field) == 0 then
     -- needs: lib/expire
     outcome = drop(expire)

@@ -1,4 +1,4 @@
--- needs: record/entries lib/marks
+-- needs: record/entries lib/lingers
 -- args: channel
 
 local unrecorded = run
@@ -24,8 +24,7 @@ end
 local function run()
   local reply = unrecorded()
   if redis.call('HEXISTS', record, field) == 1 then
-    local finished = linger ~= '0' and redis.call('HEXISTS', lock, marked(FINISHED_SIGN)) == 1
-    write(field, finished and tonumber(linger) or 0, field)
+    write(field, lingers() and tonumber(linger) or 0, field)
   end
   if reply == GONE then
     if select(2, recorded(lock)) == field then -- the key was evicted

@@ -1,6 +1,6 @@
 -- Also serves a waiter that gives up. If the writer's own readers remain, this
 -- is a downgrade, and the reply asks for a sweep, which cuts the TTL to theirs.
--- needs: read/turns lib/expire lib/publish
+-- needs: read/turns lib/expire lib/lingers lib/publish
 -- keys: finishedTimeout
 
 -- finish keeps the name taken. Beside its own readers, which need the TTL, the
@@ -23,7 +23,7 @@ local function run()
     return GONE
   end
   publish(channel, '1')
-  if linger ~= '0' and redis.call('HEXISTS', lock, marked(FINISHED_SIGN)) == 1 then
+  if lingers() then
     return outcome
   end
   beginReadersTurn()

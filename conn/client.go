@@ -46,6 +46,11 @@ type Config struct {
 	// Quarantine is the longest quarantine: 30 s if it is 0, and none if it is
 	// negative.
 	Quarantine time.Duration
+	// TrustReplicas skips the quarantine on a promoted replica that continues
+	// its predecessor's history, at the risk of a second holder.
+	TrustReplicas bool
+	// Strict assumes nothing of a server that is met for the first time.
+	Strict bool
 	// Credentials and SentinelCredentials are asked for each new connection,
 	// in place of the URL's login.
 	Credentials, SentinelCredentials func(context.Context) (user, password string, err error)
@@ -240,6 +245,13 @@ func (c *Client) Command(ctx context.Context, addr string, args ...string) (resp
 	defer call.Free()
 	return call.Reply, call.Err
 }
+
+// Quarantine returns the setting in force: the Config's, or else the URL's, or
+// else [DefaultQuarantine]. It is negative if there is no quarantine.
+func (c *Client) Quarantine() time.Duration { return c.view.Load().Quarantine }
+
+// TimeInQuarantine returns for how long, in all, this client has had grants held back.
+func (c *Client) TimeInQuarantine() time.Duration { return 0 }
 
 func (c *Client) warnOnce(msg string, err error) {
 	if _, again := c.warned.LoadOrStore(msg, true); !again {

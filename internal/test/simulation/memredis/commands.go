@@ -27,12 +27,15 @@ var keyCommands = map[string]keyCommand{
 	"HGET":       {kind: "hash", arity: 1, read: hget},
 	"HEXISTS":    {kind: "hash", arity: 1, read: func(e *entry, args []string) resp.Value { return boolean(hget(e, args).Kind != resp.Null) }},
 	"HLEN":       {kind: "hash", read: func(e *entry, _ []string) resp.Value { return integer(len(e.hash)) }},
-	"HKEYS":      {kind: "hash", read: func(e *entry, _ []string) resp.Value { return bulks(slices.Sorted(maps.Keys(e.hash))) }},
+	"HKEYS":      {kind: "hash", read: func(e *entry, _ []string) resp.Value { return bulks(e.fields) }},
 	"HGETALL":    {kind: "hash", read: hgetall},
 	"HSCAN":      {kind: "hash", arity: 1, read: func(e *entry, _ []string) resp.Value { return array(bulk("0"), hgetall(e, nil)) }},
 	"HRANDFIELD": {kind: "hash", arity: 2, read: hrandfield},
 	"HSET":       {kind: "hash", arity: 2, write: hset},
-	"HDEL":       {kind: "hash", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.hash, args) }},
+	"HMGET":      {kind: "hash", arity: 1, read: hmget},
+	"HSETNX":     {kind: "hash", arity: 2, write: hsetnx},
+	"HINCRBY":    {kind: "hash", arity: 2, write: hincrby},
+	"HDEL":       {kind: "hash", arity: 1, write: hdel},
 
 	"LINDEX": {kind: "list", arity: 1, read: func(e *entry, args []string) resp.Value { return bulks(span(e.list, args[0], args[0])).At(0) }},
 	"LRANGE": {kind: "list", arity: 2, read: func(e *entry, args []string) resp.Value { return bulks(span(e.list, args[0], args[1])) }},
@@ -40,10 +43,14 @@ var keyCommands = map[string]keyCommand{
 	"LPOP":   {kind: "list", write: lpop},
 	"LREM":   {kind: "list", arity: 2, write: lrem},
 
-	"ZSCORE": {kind: "zset", arity: 1, read: zscore},
-	"ZCOUNT": {kind: "zset", arity: 2, read: zcount},
-	"ZADD":   {kind: "zset", arity: 2, write: zadd},
-	"ZREM":   {kind: "zset", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.scores, args) }},
+	"ZSCORE":          {kind: "zset", arity: 1, read: zscore},
+	"ZCOUNT":          {kind: "zset", arity: 2, read: zcount},
+	"ZCARD":           {kind: "zset", read: func(e *entry, _ []string) resp.Value { return integer(len(e.scores)) }},
+	"ZRANK":           {kind: "zset", arity: 1, read: zrank},
+	"ZRANGE":          {kind: "zset", arity: 2, read: zrange},
+	"ZREMRANGEBYRANK": {kind: "zset", arity: 2, write: zremrangebyrank},
+	"ZADD":            {kind: "zset", arity: 2, write: zadd},
+	"ZREM":            {kind: "zset", arity: 1, write: func(e *entry, args []string) (resp.Value, bool) { return deleteFrom(e.scores, args) }},
 }
 
 const errSyntax = refusal("ERR syntax error")
@@ -126,7 +133,7 @@ func hget(e *entry, args []string) resp.Value {
 
 func hgetall(e *entry, _ []string) resp.Value {
 	pairs := array()
-	for _, field := range slices.Sorted(maps.Keys(e.hash)) {
+	for _, field := range e.fields {
 		pairs.Elems = append(pairs.Elems, bulk(field), bulk(e.hash[field]))
 	}
 	return pairs
@@ -149,9 +156,38 @@ func hset(e *entry, args []string) (resp.Value, bool) {
 	}
 	before := len(e.hash)
 	for pair := range slices.Chunk(args, 2) {
+		if _, found := e.hash[pair[0]]; !found {
+			e.fields = append(e.fields, pair[0])
+		}
 		e.hash[pair[0]] = pair[1]
 	}
 	return integer(len(e.hash) - before), true
+}
+
+func hmget(e *entry, args []string) resp.Value {
+	values := array()
+	for i := range args {
+		values.Elems = append(values.Elems, hget(e, args[i:]))
+	}
+	return values
+}
+
+func hsetnx(e *entry, args []string) (resp.Value, bool) {
+	if _, found := e.hash[args[0]]; found {
+		return integer(0), false
+	}
+	return hset(e, args)
+}
+
+func hincrby(e *entry, args []string) (resp.Value, bool) {
+	n := number(cmp.Or(e.hash[args[0]], "0")) + number(args[1])
+	hset(e, []string{args[0], strconv.FormatInt(n, 10)})
+	return integer(n), true
+}
+
+func hdel(e *entry, args []string) (resp.Value, bool) {
+	e.fields = slices.DeleteFunc(e.fields, func(field string) bool { return slices.Contains(args, field) })
+	return deleteFrom(e.hash, args)
 }
 
 func deleteFrom[V any](m map[string]V, names []string) (resp.Value, bool) {
@@ -222,7 +258,7 @@ func zadd(e *entry, args []string) (resp.Value, bool) {
 	if len(args)%2 == 1 {
 		option, args = strings.ToUpper(args[0]), args[1:]
 	}
-	if option != "" && option != "XX" {
+	if option != "" && option != "XX" && option != "NX" {
 		panic(errSyntax)
 	}
 	if e.scores == nil {
@@ -232,7 +268,7 @@ func zadd(e *entry, args []string) (resp.Value, bool) {
 	for pair := range slices.Chunk(args, 2) {
 		next := score(pair[0])
 		old, found := e.scores[pair[1]]
-		if found && next == old || !found && option == "XX" {
+		if found && (next == old || option == "NX") || !found && option == "XX" {
 			continue
 		}
 		e.scores[pair[1]], changed = next, changed+1
@@ -257,4 +293,38 @@ func zcount(e *entry, args []string) resp.Value {
 		}
 	}
 	return integer(count)
+}
+
+// ranked returns the members of a Sorted Set by score, and then by name.
+func ranked(e *entry) []string {
+	return slices.SortedFunc(maps.Keys(e.scores), func(a, b string) int {
+		return cmp.Or(cmp.Compare(e.scores[a], e.scores[b]), strings.Compare(a, b))
+	})
+}
+
+func zrank(e *entry, args []string) resp.Value {
+	if rank := slices.Index(ranked(e), args[0]); rank >= 0 {
+		return integer(rank)
+	}
+	return null
+}
+
+// zrange has only the form that takes ranks.
+func zrange(e *entry, args []string) resp.Value {
+	withScores := len(args) == 3 && strings.EqualFold(args[2], "WITHSCORES")
+	if len(args) > 2 && !withScores {
+		panic(errSyntax)
+	}
+	reply := array()
+	for _, member := range span(ranked(e), args[0], args[1]) {
+		reply.Elems = append(reply.Elems, bulk(member))
+		if withScores {
+			reply.Elems = append(reply.Elems, zscore(e, []string{member}))
+		}
+	}
+	return reply
+}
+
+func zremrangebyrank(e *entry, args []string) (resp.Value, bool) {
+	return deleteFrom(e.scores, span(ranked(e), args[0], args[1]))
 }

@@ -18,6 +18,7 @@ type entry struct {
 	expires int64  // in epoch milliseconds; 0 for never
 	text    string
 	hash    map[string]string
+	fields  []string // of hash, oldest first, which is their order in a small Hash
 	list    []string
 	scores  map[string]float64
 }
@@ -26,10 +27,14 @@ func (e *entry) empty() bool {
 	return e.kind != "string" && len(e.hash)+len(e.list)+len(e.scores) == 0
 }
 
+func (e *entry) clone() *entry {
+	return &entry{e.kind, e.expires, e.text, maps.Clone(e.hash), slices.Clone(e.fields), slices.Clone(e.list), maps.Clone(e.scores)}
+}
+
 func (data Snapshot) clone() Snapshot {
 	copied := Snapshot{}
 	for key, e := range data {
-		copied[key] = &entry{e.kind, e.expires, e.text, maps.Clone(e.hash), slices.Clone(e.list), maps.Clone(e.scores)}
+		copied[key] = e.clone()
 	}
 	return copied
 }
@@ -149,4 +154,26 @@ func (s *Server) apply(c *Session, command keyCommand, key string, args []string
 	s.invalidate(key)
 	s.OnWrite(key, operation)
 	return reply
+}
+
+// copyKey is COPY, which keeps the key's expiry.
+func (s *Server) copyKey(c *Session, from, to string, replace bool) resp.Value {
+	if from == to {
+		return failure("ERR source and destination objects are the same")
+	}
+	var source *entry
+	found := s.apply(c, keyCommand{read: func(e *entry, _ []string) resp.Value {
+		source = e
+		return boolean(!e.empty())
+	}}, from, nil)
+	if found.Int == 0 {
+		return found
+	}
+	return s.apply(c, keyCommand{write: func(e *entry, _ []string) (resp.Value, bool) {
+		if !e.empty() && !replace {
+			return integer(0), false
+		}
+		*e = *source.clone()
+		return integer(1), true
+	}}, to, nil)
 }

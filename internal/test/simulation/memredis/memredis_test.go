@@ -17,12 +17,12 @@ func TestMain(m *testing.M) { redistest.Main(m) }
 
 // forms has each command on keys, with a letter for each argument to draw.
 var forms = []string{
-	"EXISTS k k", "TYPE k", "PTTL k", "DEL k", "PEXPIRE k t", "PERSIST k",
+	"EXISTS k k", "TYPE k", "PTTL k", "DEL k", "PEXPIRE k t", "PERSIST k", "COPY k k", "COPY k k REPLACE",
 	"GET k", "SET k n", "SET k n PX 900000", "SET k n NX", "INCR k",
 	"HGET k f", "HEXISTS k f", "HLEN k", "HKEYS k", "HGETALL k", "HSET k f n f n", "HDEL k f f",
-	"HSCAN k 0 COUNT 100", "HRANDFIELD k 3 WITHVALUES",
+	"HMGET k f f", "HSETNX k f n", "HINCRBY k f n", "HSCAN k 0 COUNT 100", "HRANDFIELD k 3 WITHVALUES",
 	"LINDEX k n", "LRANGE k n n", "RPUSH k f f", "LPOP k", "LREM k 0 f", "LREM k 1 f",
-	"ZSCORE k f", "ZCOUNT k b b",
+	"ZSCORE k f", "ZCOUNT k b b", "ZCARD k", "ZRANK k f", "ZRANGE k n n", "ZRANGE k n n WITHSCORES", "ZREMRANGEBYRANK k n n", "ZADD k NX n f",
 	"ZADD k n f n f", "ZADD k 1798761600000 f", "ZADD k XX n f", "ZADD k XX CH n f", "ZREM k f",
 }
 
@@ -34,17 +34,15 @@ var choices = map[string][]string{
 	"t": {"0", "900000"},
 }
 
-// coarse leaves out what may differ: the order of a Hash, the time that has
-// passed, and an error's words.
+// coarse leaves out what may differ: the order of random fields, the time that
+// has passed, and an error's words.
 func coarse(command string, v resp.Value) resp.Value {
 	switch {
 	case v.Kind == resp.Failure:
 		v.Str, _, _ = strings.Cut(v.Str, " ")
-	case command == "HSCAN":
-		v.Elems[1] = coarse("HGETALL", v.At(1))
 	case command == "PTTL":
 		v.Int = min(v.Int, 1)
-	case command == "HKEYS", command == "HGETALL", command == "HRANDFIELD":
+	case command == "HRANDFIELD":
 		slices.SortFunc(v.Elems, func(a, b resp.Value) int { return strings.Compare(a.Str, b.Str) })
 	}
 	return v
@@ -72,6 +70,7 @@ func TestCommandsAgreeWithARealServer(t *testing.T) {
 		tried[args[0]] = true
 		wantAlike(t, redis, fake, args[0], args...)
 	}
+	delete(tried, "COPY") // it has two keys, so it is not among keyCommands
 	harness.Equal(t, "commands tried", slices.Sorted(maps.Keys(keyCommands)), slices.Sorted(maps.Keys(tried)))
 }
 

@@ -150,6 +150,8 @@ func (s *Server) execute(c *Session, args []string) resp.Value {
 		return s.eval(c, s.load(args[0]).Str, args[1:])
 	case "EVALSHA":
 		return s.eval(c, args[0], args[1:])
+	case "COPY":
+		return s.copyKey(c, args[0], args[1], len(args) == 3 && strings.EqualFold(args[2], "REPLACE"))
 	case "PUBLISH":
 		listeners := slices.Clone(s.channels[args[0]]) // a send may close its session
 		for _, listener := range listeners {

@@ -47,7 +47,7 @@ func (n *node) open() (*connection, error) {
 		return nil, err
 	}
 	if cn.socket = raw; c.config.TLS != nil {
-		cn.socket = c.target.secure(raw, c.config.TLS, n.addr, c.view.Load().Hostnames(n.addr)...)
+		cn.socket = c.target.Secure(raw, c.config.TLS, n.addr, c.view.Load().Hostnames(n.addr)...)
 	}
 	cn.in = resp.NewReader(cn)
 	life, end := context.WithCancel(n.ctx)

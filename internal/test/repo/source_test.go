@@ -25,7 +25,7 @@ var repo = os.DirFS(root)
 // layers lists the library's packages, and which of the others each may import.
 var layers = map[string][]string{
 	"resp":     nil,
-	"conn":     {"resp", "conn/internal/topology"},
+	"conn":     {"resp", "conn/internal/address", "conn/internal/topology"},
 	"watchdog": nil,
 	"lock":     {"resp", "conn", "watchdog", "lock/internal/script", "lock/internal/machine"},
 }

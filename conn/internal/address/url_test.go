@@ -1,4 +1,4 @@
-package conn_test
+package address_test
 
 import (
 	"strings"
@@ -7,12 +7,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/conn/internal/address"
 )
 
-func TestParseURL(t *testing.T) {
-	type target = conn.Target
-	type options = conn.TLSOptions
+func TestParse(t *testing.T) {
+	type target = address.Target
+	type options = address.TLSOptions
 	h, two := []string{"h:6379"}, []string{"a:1", "b:2"}
 	sentinels := []string{"a:26379", "b:7"}
 	for url, want := range map[string]target{
@@ -49,6 +49,13 @@ func TestParseURL(t *testing.T) {
 		"redis://app@h?password=pw'": {Addrs: h, User: "app", Password: "pw'"},
 		":c2Vj=,x@h":                 {Addrs: h, Password: "c2Vj=,x"},
 
+		// This library's own.
+		"redis://h?quarantine=10s":                   {Addrs: h, Quarantine: 10 * time.Second},
+		"redis://h?quarantine=OFF":                   {Addrs: h, Quarantine: -1},
+		"redis://h?trust_replicas&strict":            {Addrs: h, TrustReplicas: true, Strict: true},
+		"redis://h?trust_replicas=true&strict=false": {Addrs: h, TrustReplicas: true},
+		"h,quarantine=1m,strict=True":                {Addrs: h, Quarantine: time.Minute, Strict: true},
+
 		// Lists of whole URLs.
 		"redis://:pw@a:1,redis://:pw@b:2":                   {Addrs: two, Password: "pw"},
 		"rediss://u:p,w@a:1/, VALKEYS://b:2/?client_name=x": {Addrs: two, TLS: true, User: "u", Password: "p,w", ClientName: "x"},
@@ -74,9 +81,9 @@ func TestParseURL(t *testing.T) {
 		"redis://h?ssl_cert_reqs=required":                        {Addrs: h, TLS: true},
 		"rediss://h?ssl_check_hostname=False&ssl_min_version=772": {Addrs: h, TLS: true, TLSOptions: options{SkipName: true, TLS13: true}},
 		"redis://h?ssl_ca_certs=%2Fca&ssl_certfile=/c&ssl_keyfile=/k": {Addrs: h, TLS: true, TLSOptions: options{
-			CA:   conn.File{Path: "/ca", Setting: "ssl_ca_certs"},
-			Cert: conn.File{Path: "/c", Setting: "ssl_certfile"},
-			Key:  conn.File{Path: "/k", Setting: "ssl_keyfile"},
+			CA:   address.File{Path: "/ca", Setting: "ssl_ca_certs"},
+			Cert: address.File{Path: "/c", Setting: "ssl_certfile"},
+			Key:  address.File{Path: "/k", Setting: "ssl_keyfile"},
 		}},
 
 		// ioredis.
@@ -104,14 +111,14 @@ func TestParseURL(t *testing.T) {
 		if want.Network == "" {
 			want.Network = "tcp"
 		}
-		got, err := conn.ParseURL(url)
+		got, err := address.Parse(url)
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%q: %v (-want +got):\n%s", url, err, diff)
 		}
 	}
 }
 
-func TestParseURLNamesTheCauseAndNotThePassword(t *testing.T) {
+func TestParseNamesTheCauseAndNotThePassword(t *testing.T) {
 	for url, want := range map[string]string{
 		"":                                   "host is missing",
 		"http://:secret@h":                   "scheme",
@@ -147,6 +154,12 @@ func TestParseURLNamesTheCauseAndNotThePassword(t *testing.T) {
 		"rediss://h?ssl=false":                        "TLS is given twice",
 		"rediss://h?ssl_validate_ocsp=true":           "ssl_validate_ocsp cannot be honoured",
 		"rediss://h?ssl_password=secret":              "ssl_password is not supported",
+		"redis://h?quarantine=0":                      "such as 10s, or off",
+		"redis://h?quarantine=10":                     "such as 10s, or off",
+		"redis://h?quarantine=-1s":                    "such as 10s, or off",
+		"redis://h?quarantine":                        "such as 10s, or off",
+		"redis://h?quarantine=1s&quarantine=off":      "quarantine is given twice",
+		"redis://h?strict=":                           "strict takes true or false",
 		"redis://h?dial_timeout=soon":                 "dial_timeout takes",
 		"redis://h?read_timeout=NaN":                  "read_timeout takes",
 		"h,password=secret,sssl=True":                 `unknown parameter "sssl"`,
@@ -158,7 +171,7 @@ func TestParseURLNamesTheCauseAndNotThePassword(t *testing.T) {
 		"password=secret,ssl=true":                    "host is missing",
 		"redis://h:6380,password=secret":              "has no scheme",
 	} {
-		_, err := conn.ParseURL(url)
+		_, err := address.Parse(url)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: %v, want it to say %q", url, err, want)
 		}

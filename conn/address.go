@@ -5,7 +5,25 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/holdfast/holdfast/conn/internal/address"
 )
+
+// What a user writes to reach Redis is read by package address.
+type (
+	// Target is what a URL says: where the servers are and how to log in.
+	Target = address.Target
+	// TLSOptions is what a URL or a command line can say about TLS.
+	TLSOptions = address.TLSOptions
+	// TLSConfig is tls.Config, unless the build tag holdfast_notls is set.
+	TLSConfig = address.TLSConfig
+	// File is a text file with a password, a key or certificates.
+	File = address.File
+)
+
+// ParseURL reads a connection string in any of the forms that docs/settings.md
+// lists. Its errors quote nothing but a parameter's name.
+func ParseURL(raw string) (Target, error) { return address.Parse(raw) }
 
 // credentials returns the login for one new connection.
 type credentials = func(context.Context) (user, password string, err error)
@@ -18,21 +36,15 @@ func (config *Config) apply(t *Target) (err error) {
 	}
 	config.dialTimeout = cmp.Or(config.Timeout, t.DialTimeout, max(t.Timeout, DefaultTimeout))
 	config.Timeout = cmp.Or(config.Timeout, t.Timeout, DefaultTimeout)
+	config.Quarantine = cmp.Or(config.Quarantine, t.Quarantine)
+	config.TrustReplicas = config.TrustReplicas || t.TrustReplicas
+	config.Strict = config.Strict || t.Strict
 	config.Credentials = withLogin(config.Credentials, t.UserFor(config.Credentials != nil), t.Password)
 	config.SentinelCredentials = withLogin(config.SentinelCredentials, t.SentinelUser, t.SentinelPassword)
 	if t.TLS || config.TLS != nil {
 		config.TLS, err = t.TLSOptions.Config(config.TLS)
 	}
 	return err
-}
-
-// UserFor returns the URL's user. The one word of app@host is a password, unless
-// the password comes from elsewhere.
-func (t *Target) UserFor(passwordElsewhere bool) string {
-	if t.OneWordLogin && passwordElsewhere {
-		return cmp.Or(t.User, t.Password)
-	}
-	return t.User
 }
 
 // withLogin returns credentials that fall back on the URL's login.

@@ -1,6 +1,6 @@
 //go:build !holdfast_notls
 
-package conn
+package address
 
 import (
 	"cmp"
@@ -39,9 +39,9 @@ func (o TLSOptions) Config(given *TLSConfig) (*TLSConfig, error) {
 	return config, nil
 }
 
-// secure wraps the connection to addr in TLS. Aliases are the host names that
+// Secure wraps the connection to addr in TLS. Aliases are the host names that
 // the deployment gives for addr. The handshake happens on the first write.
-func (t *Target) secure(c net.Conn, config *TLSConfig, addr string, aliases ...string) net.Conn {
+func (t *Target) Secure(c net.Conn, config *TLSConfig, addr string, aliases ...string) net.Conn {
 	names := []string{config.ServerName}
 	if config.ServerName == "" {
 		names = t.tlsNames(addr, aliases)

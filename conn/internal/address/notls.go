@@ -1,6 +1,6 @@
 //go:build holdfast_notls
 
-package conn
+package address
 
 import (
 	"errors"
@@ -15,6 +15,6 @@ func (TLSOptions) Config(*TLSConfig) (*TLSConfig, error) {
 	return nil, errors.New("TLS was asked for, but this program was built with the tag holdfast_notls")
 }
 
-func (*Target) secure(net.Conn, *TLSConfig, string, ...string) net.Conn {
+func (*Target) Secure(net.Conn, *TLSConfig, string, ...string) net.Conn {
 	panic("conn: Dial refuses TLS in this build")
 }

@@ -1,4 +1,4 @@
-package conn
+package address
 
 import (
 	"slices"
@@ -38,6 +38,9 @@ const skipped = `
 	maintposteventrelaxed maintrelaxedtimeout maintrelaxedwindowmax preserveasyncorder proxy resolvedns setlib
 	tcpkeepalive tiebreaker topologyrefreshseconds version writebuffer`
 
+// switches are the parameters whose bare name turns them on.
+var switches = []string{"strict", "trust_replicas"}
+
 // parameter applies one parameter, whose name may be in any letter case.
 func (p *urlParser) parameter(name, value string) {
 	key := strings.ToLower(name)
@@ -59,6 +62,15 @@ func (p *urlParser) parameter(name, value string) {
 		p.set(name, &p.ClientName, value)
 	case "keyprefix":
 		p.set(name, &p.KeyPrefix, value)
+
+	case "quarantine":
+		pause := p.quarantine(name, value)
+		p.require(p.Quarantine == 0 || p.Quarantine == pause, name+" is given twice, with different values")
+		p.Quarantine = pause
+	case "trust_replicas":
+		p.set(name, &p.trustReplicas, p.boolean(name, value))
+	case "strict":
+		p.set(name, &p.strict, p.boolean(name, value))
 
 	case "dial_timeout", "socket_connect_timeout":
 		p.timeout(name, &p.DialTimeout, value, "s")
@@ -153,6 +165,17 @@ func (p *urlParser) timeout(name string, setting *time.Duration, value, unit str
 	d, err := time.ParseDuration(value)
 	p.require(err == nil || value == "", name+" takes a number or a duration, such as 3s")
 	*setting = max(*setting, d)
+}
+
+// quarantine returns a negative duration for off. It refuses 0, which a reader
+// would take for off, but which in a Config means the default.
+func (p *urlParser) quarantine(name, value string) time.Duration {
+	if strings.EqualFold(value, "off") {
+		return -1
+	}
+	d, err := time.ParseDuration(value)
+	p.require(err == nil && d > 0, name+" takes a duration, such as 10s, or off")
+	return d
 }
 
 func (p *urlParser) file(name string, f *File, path string) {

@@ -1,4 +1,7 @@
-package conn
+// Package address reads what a user writes to reach Redis: connection strings,
+// TLS settings, and the files that they name. Nothing here decides who holds a
+// lock. No error quotes a password, or a path that could be one.
+package address
 
 import (
 	"cmp"
@@ -28,6 +31,18 @@ type Target struct {
 
 	ClientName, KeyPrefix string
 	Timeout, DialTimeout  time.Duration // 0 if the URL has none
+
+	Quarantine            time.Duration // 0 if the URL has none, and negative if it is off
+	TrustReplicas, Strict bool
+}
+
+// UserFor returns the URL's user. The one word of app@host is a password, unless
+// the password comes from elsewhere.
+func (t *Target) UserFor(passwordElsewhere bool) string {
+	if t.OneWordLogin && passwordElsewhere {
+		return cmp.Or(t.User, t.Password)
+	}
+	return t.User
 }
 
 // TLSOptions is what a URL or a command line can say about TLS.
@@ -40,12 +55,12 @@ type TLSOptions struct {
 	TLS13         bool   // refuse older versions
 }
 
-// ParseURL reads a connection string in any of the forms that docs/settings.md
+// Parse reads a connection string in any of the forms that docs/settings.md
 // lists.
 //
 // It does not use url.Parse, which refuses lists of hosts, misreads raw
 // passwords and quotes them. Its errors quote nothing but a parameter's name.
-func ParseURL(raw string) (Target, error) {
+func Parse(raw string) (Target, error) {
 	p := urlParser{Target: Target{Network: "tcp"}}
 	const space, quotes = " \t\r\n\ufeff", `"'`
 	// A quote at the end alone belongs to a password.
@@ -74,6 +89,7 @@ type urlParser struct {
 
 	scheme                         string // as in schemes
 	db, tls, skipVerify, checkName string
+	trustReplicas, strict          string
 	loginUser, loginPassword       string // from before the @
 	loginIsSentinels               bool
 	afterPassword                  bool // the last parameter was a password
@@ -134,7 +150,11 @@ func (p *urlParser) url(s string) {
 	s, query, _ := strings.Cut(s, "?")
 	var more []string
 	for pair := range strings.SplitSeq(query, "&") {
-		if name, value, _ := strings.Cut(pair, "="); name == "addr" {
+		name, value, hasValue := strings.Cut(pair, "=")
+		if !hasValue && slices.Contains(switches, strings.ToLower(name)) {
+			value = "true"
+		}
+		if name == "addr" {
 			more = append(more, p.unescape(value))
 		} else if pair != "" {
 			p.parameter(name, p.unescape(value))
@@ -222,6 +242,8 @@ func (p *urlParser) finish() {
 	db, err := strconv.ParseUint(cmp.Or(p.db, "0"), 10, 31)
 	p.require(err == nil, "the database is not a number")
 	p.DB = int(db)
+
+	p.TrustReplicas, p.Strict = p.trustReplicas == "true", p.strict == "true"
 
 	if strings.HasPrefix(p.scheme, "rediss") {
 		p.set("TLS", &p.tls, "true")

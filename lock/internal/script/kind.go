@@ -69,9 +69,13 @@ var (
 	}
 	Semaphore = &Kind{
 		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Crowd: 32, channel: mutexChannel,
-		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "any/check", "semaphore/release", "any/revoke", "semaphore/sweep"},
+		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
 	}
 )
+
+// MaxWeight bounds [Request.Weight]. Each permit is a field, and Redis does nothing
+// else while a script goes through them.
+const MaxWeight = 10_000
 
 // Fairly returns the kind that serves k's waiters in order, or nil.
 func (k *Kind) Fairly() *Kind {
@@ -125,6 +129,7 @@ const (
 	sweep
 	status
 	force
+	untrack
 	operations
 )
 
@@ -175,6 +180,8 @@ func (k *Kind) recipe(op operation) recipe {
 		return recipe{name: "sweep", base: k.files.sweep, recorded: "record/entries"}
 	case status:
 		return recipe{name: "status", base: "any/status", recorded: "record/status"}
+	case untrack:
+		return recipe{name: "untrack", base: "any/untrack"}
 	default:
 		return recipe{name: "force", base: "any/force", recorded: "record/force"}
 	}

@@ -19,6 +19,7 @@ const (
 	writerMarkKey  = "holdfast_rwlock_writer:"
 	readersMarkKey = "holdfast_rwlock_readers:"
 	sweepMarkKey   = "holdfast_sweep:"
+	waitListKey    = "holdfast_waiters:"
 	recordKey      = "holdfast_leases:"
 
 	timeoutSuffix = ":rwlock_timeout:1"

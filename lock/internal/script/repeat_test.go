@@ -20,27 +20,37 @@ type trial struct {
 	server *redistest.Server
 }
 
-// everyHold runs test for each kind, bare and with every addition, and with and
-// without a MinHold.
-func everyHold(t *testing.T, test func(tr *trial), config ...string) {
-	t.Parallel()
+// newTrial starts a server, and returns a request for an hour's hold on it.
+func newTrial(t *testing.T, kind *Kind, config ...string) *trial {
 	server := redistest.Start(t, config...)
 	c, err := conn.Config{Quarantine: -1}.Dial(t.Context(), server.URL())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer c.Close()
-	for name, kind := range map[string]*Kind{"mutex": Mutex, "fair": Fair, "read": Read, "write": Write, "semaphore": Semaphore} {
+	t.Cleanup(c.Close)
+	return &trial{t, Request{
+		Conn: c, Kind: kind, Key: "N", ID: ID{"host/1/0123456789abcdef:", 1}, Permits: 1, TTL: time.Hour, Entries: 2, Waits: true,
+	}, server}
+}
+
+// everyHold runs test for each kind, bare and with every addition, and with and
+// without a MinHold.
+func everyHold(t *testing.T, test func(tr *trial), config ...string) {
+	t.Parallel()
+	base := newTrial(t, nil, config...)
+	server := base.server
+	for name, kind := range map[string]*Kind{"mutex": Mutex, "fair": Fair, "read": Read, "write": Write, "semaphore": Semaphore, "weighted": Semaphore} {
 		for _, note := range []string{"", "why"} {
 			for _, linger := range []time.Duration{0, time.Minute} {
 				t.Run(fmt.Sprint(name, ",note=", note, ",linger=", linger), func(t *testing.T) {
 					server.Must(t, "CONFIG", "SET", "maxmemory", "0")
 					server.Must(t, "FLUSHALL")
-					test(&trial{t, Request{
-						Conn: c, Kind: kind, Key: "N", ID: ID{"host/1/0123456789abcdef:", 1}, Permits: 1,
-						Note: note, Record: note != "", Fenced: note != "",
-						TTL: time.Hour, Linger: linger, Entries: 2, Waits: true,
-					}, server})
+					r := base.Request
+					r.Kind, r.Linger, r.Note, r.Record, r.Fenced = kind, linger, note, note != "", note != ""
+					if name == "weighted" {
+						r.Permits, r.Weight = 5, 3
+					}
+					test(&trial{t, r, server})
 				})
 			}
 		}
@@ -79,7 +89,7 @@ func (tr *trial) upkeep() []*conn.Call {
 // rival is a request that the hold keeps waiting.
 func (tr *trial) rival() *Request {
 	r := tr.Request
-	r.ID.Serial, r.Linger = 2, 0
+	r.ID.Serial, r.Linger = 11, 0
 	switch r.Kind {
 	case Read:
 		r.Kind = Write

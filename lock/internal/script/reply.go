@@ -31,7 +31,8 @@ type Answer struct {
 	Room  int   // how many more holders could enter after a grant
 
 	Stands    time.Duration // how long Busy can stay true with no message
-	Listeners int           // clients on the [CrowdChannel], if that was counted
+	Listeners int           // always 0
+	Rank      int           // how many clients are ahead in the wait list
 	Sweep     bool          // dead holders may be in the way
 }
 
@@ -40,7 +41,7 @@ type Answer struct {
 func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
 	switch v := call.Reply; {
 	case v.At(0).Str == "busy":
-		return Answer{Verdict: Busy, Stands: lifetime(v.At(1).Int), Listeners: int(v.At(2).Int), Sweep: v.At(3).Int == 1}, nil
+		return Answer{Verdict: Busy, Stands: lifetime(v.At(1).Int), Sweep: v.At(2).Int == 1, Rank: int(v.At(3).Int)}, nil
 	case v.At(0).Str == "spent":
 		return Answer{Verdict: Spent}, call.Err
 	case call.Err != nil:

@@ -15,12 +15,16 @@ type Request struct {
 	Key     string
 	ID      ID
 	Permits int
-	Fenced  bool
-	Note    string
-	Record  bool // keep the record that eviction cannot remove
+	// Weight is how many permits the hold has; 0 counts as 1. The hold uses that many
+	// serial numbers, from ID.Serial on, and every request about it must have the same.
+	Weight int
+	Fenced bool
+	Note   string
+	Record bool // keep the record that eviction cannot remove
 
 	TTL      time.Duration
 	Waits    bool   // the caller will wait if it is refused
+	Place    string // if set, the client waits in the lock's wait list under this name
 	Followed bool   // more of this client's waiters are behind it
 	Other    string // another hold's field
 	Steady   bool   // no longer TTL was ever asked for
@@ -103,7 +107,14 @@ func (r *Request) Wake(waiter string) *conn.Call {
 	return r.call(force, conn.Plain)
 }
 
-// ReadToken, ReadQueue, ReadNote and DeleteNote are plain commands, apart from
+// Untrack makes Redis forget that clients track the key, if it is absent. Redis would
+// otherwise remember that until the key is next written. Those who still track it are
+// told of a change. A key that exists is left alone.
+func (r *Request) Untrack() *conn.Call {
+	return (&Request{Conn: r.Conn, Kind: Mutex, Key: r.Key}).call(untrack, conn.Plain)
+}
+
+// ReadToken, ReadQueue, ReadWaitList, ReadNote and DeleteNote are plain commands, apart from
 // Status, since an ACL may allow only the lock's own key.
 
 // ReadToken reads the fencing counter.
@@ -112,6 +123,11 @@ func (r *Request) ReadToken() *conn.Call { return r.command("GET", related(count
 // ReadQueue reads the IDs of a fair mutex's waiters.
 func (r *Request) ReadQueue() *conn.Call {
 	return r.command("LRANGE", related(queueKey, r.Key), "0", "-1")
+}
+
+// ReadWaitList reads the clients in the wait list, oldest first. Each is an [ID.Client].
+func (r *Request) ReadWaitList() *conn.Call {
+	return r.command("ZRANGE", related(waitListKey, r.Key), "0", "-1")
 }
 
 // ReadNote reads ID's note. See [ParseNote].
@@ -223,6 +239,8 @@ func (r *Request) encodeArg(call *conn.Call, name, serial string) {
 		call.Arg(r.Other)
 	case "count":
 		call.Int(int64(r.Entries))
+	case "weight":
+		call.Int(int64(max(r.Weight, 1)))
 	case "relied":
 		call.Int(r.TTL.Milliseconds())
 	case "text":

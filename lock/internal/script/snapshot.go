@@ -1,6 +1,9 @@
 package script
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +14,10 @@ import (
 
 // FirstCursor begins the reading of a Hash.
 const FirstCursor = "0"
+
+// paddedOne is a count that every client reads as 1, but that marks a detached mutex,
+// or a permit after a hold's first.
+const paddedOne = "01"
 
 // Snapshot is what Redis has under a lock's name.
 type Snapshot struct {
@@ -26,15 +33,19 @@ type Snapshot struct {
 	untimed bool   // one of them has no deadline, so is no permit
 }
 
-// Holder is one field of a lock's Hash.
+// Holder is one hold in a lock's Hash. A hold of several permits goes by its first field.
 type Holder struct {
 	Field             string // as stored
 	ID                ID
 	Count             int
+	Weight            int  // its permits of a semaphore, and otherwise 1
+	Detached          bool // it waits for a Resume, so no process is at work
 	Writer            bool
 	Revoked, Finished bool
 	Host              string
 	PID               int // 0 for Java's
+
+	further bool // it is a permit that belongs with the one before it
 }
 
 // Name returns the holder's field without its marks.
@@ -58,7 +69,7 @@ func (s *Snapshot) AddPage(call *conn.Call) (cursor string, ok bool) {
 	if left := v.At(5).Int; left > 0 {
 		s.Mode, s.TTL, s.Evicted = ModeMutex, time.Duration(left)*time.Millisecond, true
 		if h, ok := parseHolder(v.At(6).Str); ok {
-			h.Count = 1
+			h.Count, h.Weight = 1, 1
 			s.Holders[h.Field] = h
 		}
 		return "", true
@@ -82,6 +93,7 @@ func (s *Snapshot) addField(field, value string, now int64) bool {
 	if h.Count, _ = strconv.Atoi(count); !ok || h.Count < 1 {
 		return false
 	}
+	h.Weight, h.Detached, h.further = 1, !timed && count == paddedOne, timed && count == paddedOne
 	s.untimed = s.untimed || !timed
 	if until, _ := strconv.ParseInt(deadline, 10, 64); !timed || until > now {
 		s.Holders[field] = h
@@ -103,7 +115,29 @@ func (s *Snapshot) complete() bool {
 		s.Mode = mode
 	}
 	s.Permits, _ = strconv.Atoi(permits)
+	if mode == ModeSemaphore {
+		s.joinPermits()
+	}
 	return true
+}
+
+// joinPermits makes one holder of each hold's permits. Permits whose marks differ stay
+// apart, as when an earlier release has revoked only some of them.
+func (s *Snapshot) joinPermits() {
+	permits := slices.SortedFunc(maps.Values(s.Holders), func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(a.ID.Client, b.ID.Client), cmp.Compare(a.ID.Serial, b.ID.Serial))
+	})
+	clear(s.Holders)
+	var hold Holder
+	for _, permit := range permits {
+		follows := permit.further && permit.ID == ID{hold.ID.Client, hold.ID.Serial + uint64(hold.Weight)}
+		if follows && permit.Revoked == hold.Revoked && permit.Finished == hold.Finished {
+			hold.Weight++
+		} else {
+			hold = permit
+		}
+		s.Holders[hold.Field] = hold
+	}
 }
 
 // Shared reports whether the lock is in a mode that several can hold.

@@ -1,8 +1,9 @@
--- An acquire's reply is a number if it grants: how many more could enter now.
+-- An acquire that grants the lock replies with a number: how many more holders
+-- could enter now. One that refuses replies with a refusal.
 --
--- refusal is its other reply. ms is how long the answer can stand with no
--- message; it is negative for a key with no TTL. listeners is what lib/crowd
--- counts. sweep says that dead holders may be in the way.
-local function refusal(ms, listeners, sweep)
-  return {'busy', ms, listeners or 0, sweep and 1 or 0}
+-- ms is how long the refusal can stay true if no message comes. It is negative for
+-- a key with no TTL. sweep says that dead holders may be in the way. The last
+-- element is how many clients are ahead in the wait list, which only that fills in.
+local function refusal(ms, sweep)
+  return {'busy', ms, sweep and 1 or 0, 0}
 end

@@ -1,6 +1,6 @@
 -- The mutex, as Redisson's Lock: a Hash of one field, whose TTL is the lease.
 -- keys: lock
--- shared: ttl waits
+-- shared: ttl
 -- args: field
 
 local function run()
@@ -12,8 +12,8 @@ local function run()
     -- needs: lib/prolong
     prolong(lock, ttl)
   else
-    -- needs: lib/refusal lib/crowd
-    return refusal(left, crowd())
+    -- needs: lib/refusal
+    return refusal(left)
   end
   return 0
 end

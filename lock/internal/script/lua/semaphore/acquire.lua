@@ -1,8 +1,12 @@
--- needs: semaphore/update lib/refusal lib/crowd
+-- Takes weight permits, or none.
+-- needs: semaphore/update lib/refusal
 -- shared: ttl permits
 
-local function room()
-  return permits + 1 - redis.call('HLEN', lock)
+local MANY = 1000000 -- a larger number than this may not fit in a reply
+
+local function spare()
+  local taken = math.max(0, redis.call('HLEN', lock) - 1)
+  return math.max(0, math.min(permits - taken, MANY))
 end
 
 local function run()
@@ -12,19 +16,23 @@ local function run()
     local limit = string.match(found, '^semaphore:(%d+)$')
     return limit and {err = 'WRONGTYPE the semaphore is in use with ' .. limit .. ' permits'} or refusal(left)
   end
+  -- An earlier try may have been granted, and its reply lost.
   if redis.call('HEXISTS', lock, field) == 1 and update(nil, ttl) == LIVE then
-    return math.max(0, room())
+    return spare()
   end
-  if room() <= 0 then
+  if spare() < tonumber(weight) then
     if tonumber(permits) > SMALL then
-      return refusal(left, crowd(), true)
+      return refusal(left, true)
     end
     local _, soonest = dropDead(redis.call('HGETALL', lock))
-    if room() <= 0 then
-      return refusal(soonest, crowd())
+    if spare() < tonumber(weight) then
+      return refusal(math.min(soonest, left))
     end
   end
-  redis.call('HSET', lock, 'mode', wanted, field, '1 ' .. integer(now + ttl))
+  eachPermit(function(first)
+    redis.call('HSET', lock, 'mode', wanted, field, (first and '1' or FURTHER) .. ' ' .. integer(now + ttl))
+    return LIVE
+  end)
   prolong(lock, ttl)
-  return room()
+  return spare()
 end

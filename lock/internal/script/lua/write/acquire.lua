@@ -20,6 +20,5 @@ local function run()
   if waits == 'yes' and (read or turn) then
     redis.pcall('SET', writerMark, field, 'PX', PATIENCE)
   end
-  -- needs: lib/crowd
-  return refusal(turn and redis.call('PTTL', readersMark) or left, crowd(), read)
+  return refusal(turn and redis.call('PTTL', readersMark) or left, read)
 end

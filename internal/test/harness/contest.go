@@ -120,11 +120,12 @@ type Contest struct {
 	// Holders carries the holders that stay Connected, and Rivals every rival.
 	Holders, Rivals *Network
 
-	t      testing.TB
-	lease  time.Duration
-	urls   []string
-	cutOff *Network
-	bouts  []*bout
+	t       testing.TB
+	lease   time.Duration
+	urls    []string
+	cutOff  *Network
+	bouts   []*bout
+	referee Referee[*lock.Held]
 
 	ctx       context.Context // ends with the test
 	rivals    sync.WaitGroup
@@ -251,6 +252,9 @@ func (c *Contest) prepare(b *bout) (err error) {
 	}) {
 		return fmt.Errorf("the holder cannot lock: %w", err)
 	}
+	if err := c.granted(b, b.held); err != nil {
+		return err
+	}
 	if b.Rival == Late {
 		return nil
 	}
@@ -264,10 +268,25 @@ func (c *Contest) prepare(b *bout) (err error) {
 		return nil
 	case err != nil:
 		return fmt.Errorf("the rival is not told that the lock is busy: %w", err)
-	case b.held.Err() == nil:
-		return errors.New("two holders before the fault")
+	}
+	if err := c.granted(b, won); err != nil {
+		return fmt.Errorf("before the fault: %w", err)
 	}
 	return won.Unlock()
+}
+
+// granted shows a new hold to the referee. A loss is final, so an earlier hold
+// that is live now was live at the grant.
+func (c *Contest) granted(b *bout, held *lock.Held) error {
+	overlaps := c.referee.Grant(time.Now(), Hold[*lock.Held]{
+		Record: held,
+		Claims: []Claim{{Name: b.Name(), Limit: Exclusive}},
+		LiveAt: func(time.Time) bool { return held.Err() == nil },
+	})
+	if len(overlaps) > 0 {
+		return fmt.Errorf("two holders, and the first has %v of its lease left", time.Until(overlaps[0].Beside[0].Expiry()).Round(time.Millisecond))
+	}
+	return nil
 }
 
 // contend goes after the lock until the rival has it or the test ends.
@@ -289,9 +308,8 @@ func (c *Contest) contend(b *bout) {
 			b.refusal.Store(&err)
 			continue
 		}
-		// A loss is final, so a hold that is live now was live at the grant.
-		if b.held.Err() == nil {
-			c.t.Errorf("%s: two holders, and the first has %v of its lease left", b.Name(), time.Until(b.held.Expiry()).Round(time.Millisecond))
+		if err := c.granted(b, won); err != nil {
+			c.t.Errorf("%s: %v", b.Name(), err)
 		}
 		b.won.Store(won)
 		return
@@ -381,8 +399,12 @@ func (c *Contest) WantNoComeback(d time.Duration) {
 	defer cancel()
 	c.each(func(b *bout) error {
 		for ; b.Reach == Connected && ctx.Err() == nil; time.Sleep(retryPause) {
-			if _, err := b.holder.TryLock(ctx); err == nil && b.won.Load().Err() == nil {
-				return errors.New("two holders: the first was granted the lock again")
+			held, err := b.holder.TryLock(ctx)
+			if err != nil {
+				continue
+			}
+			if err := c.granted(b, held); err != nil {
+				return fmt.Errorf("the old holder came back: %w", err)
 			}
 		}
 		return nil

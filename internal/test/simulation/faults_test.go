@@ -115,6 +115,7 @@ func (s *server) lasting(change func(by int)) (end func()) {
 	return sync.OnceFunc(func() {
 		s.world.locked(func() {
 			change(-1)
+			s.unblockLocked()
 			for _, c := range s.connections {
 				c.deliverLocked()
 			}
@@ -157,21 +158,25 @@ func (l *link) strike(do action) {
 func (s *server) pause() (end func()) { return s.lasting(func(by int) { s.pauses += by }) }
 
 // kill crashes the server, and returns its data.
-func (s *server) kill() (data memredis.Snapshot) {
+func (s *server) kill() (data *memredis.Snapshot) {
 	s.world.locked(func() {
 		s.down, data = true, s.Snapshot()
-		for _, c := range s.connections {
-			c.endSessionLocked()
-			c.enqueueLocked(toClient, &packet{last: true})
-		}
+		s.Unlink()
+		s.hangUpLocked()
 	})
 	return data
 }
 
-// start brings a killed server back.
-func (s *server) start(data memredis.Snapshot) {
+func (s *server) hangUpLocked() {
+	for _, c := range s.connections {
+		c.hangUpLocked()
+	}
+}
+
+// start brings a killed server back in the role that it had. With nil it is empty.
+func (s *server) start(data *memredis.Snapshot) {
 	s.world.locked(func() {
-		s.Restart(data)
+		s.Restart(data, s.Primary())
 		s.down, s.restarted = false, time.Now()
 	})
 }

@@ -99,6 +99,7 @@ func (l *link) connect() (*connection, error) {
 			c.replyLocked(nil)
 		}
 	})
+	c.session.OnHangUp = c.hangUpLocked
 	s.connections = append(s.connections, c)
 	return c, nil
 }
@@ -269,6 +270,12 @@ func (c *connection) endSessionLocked() {
 		c.session.Close()
 		c.session = nil
 	}
+}
+
+// hangUpLocked closes the connection from the server's side.
+func (c *connection) hangUpLocked() {
+	c.endSessionLocked()
+	c.enqueueLocked(toClient, &packet{last: true})
 }
 
 // cutLocked resets the connection. Requests that are on their way still arrive,

@@ -211,7 +211,7 @@ func (r *run) startHost(seed uint64) {
 		l.latency += upTo(random, 2*time.Millisecond)
 	}
 	config := lock.Config{Timeout: r.plan.timeout, Defaults: []lock.Option{lock.Lease(r.plan.lease)}}
-	for len(h.clients) < len(h.links) {
+	for !h.hasDialled() {
 		if h.dialNext(r.storm, config) != nil && !sleep(r.storm, r.plan.lease/4) {
 			return
 		}

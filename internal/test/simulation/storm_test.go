@@ -45,7 +45,7 @@ var faults = []fault{
 	{"pause a server", func(s strike) { s.last(s.link.server.pause()) }},
 	{"flush scripts", func(s strike) { s.locked(func() { s.link.server.Do("SCRIPT", "FLUSH") }); s.record("") }},
 	{"restart with all data", func(s strike) { s.restart(nil) }},
-	{"restart empty", func(s strike) { s.restart(memredis.Snapshot{}) }},
+	{"restart empty", func(s strike) { s.restart(new(memredis.Snapshot)) }},
 	{"restart from a snapshot", strike.restartFromSnapshot},
 	{"evict", strike.evict},
 	{"cancel a caller", strike.cancelCaller},
@@ -132,7 +132,7 @@ func summary(p *packet) string {
 
 // restart crashes a server. It comes back with the given data, or if that is nil
 // with all that it had.
-func (s strike) restart(older memredis.Snapshot) {
+func (s strike) restart(older *memredis.Snapshot) {
 	server := s.link.server
 	if !s.claimServer(server) {
 		return
@@ -156,7 +156,7 @@ func (s strike) claimServer(server *server) (free bool) {
 }
 
 func (s strike) restartFromSnapshot() {
-	var data memredis.Snapshot
+	var data *memredis.Snapshot
 	s.locked(func() { data = s.link.server.Snapshot() })
 	if sleep(s.storm, s.length()) {
 		s.restart(data)

@@ -51,6 +51,7 @@ type world struct {
 	// called with it held.
 	mu      sync.Mutex
 	servers []*server
+	group   *group       // nil if the servers are independent
 	written bytes.Reader // a client's latest write
 	parser  *resp.Reader // of written
 }
@@ -63,7 +64,9 @@ func simulate(t *testing.T, n int, test func(*world)) {
 		w := &world{T: t, began: time.Now()}
 		w.parser = resp.NewReader(&w.written)
 		for i := range n {
-			s := &server{Server: memredis.New(24 * time.Hour), world: w, name: fmt.Sprint("server", i), onCommand: func([]string) {}}
+			s := &server{Server: memredis.New(24 * time.Hour), world: w, name: fmt.Sprint("server", i)}
+			s.Host, s.onCommand, s.onResync = s.name, func([]string) {}, func(bool) {}
+			s.OnBlock = func(d time.Duration) { w.after(d, s.unblockLocked) }
 			s.OnMisuse = func(err error) { t.Error(err) }
 			w.servers = append(w.servers, s)
 		}
@@ -74,8 +77,11 @@ func simulate(t *testing.T, n int, test func(*world)) {
 }
 
 func (w *world) runBackgroundTasks() {
-	for sleep(w.Context(), 100*time.Millisecond) { // Redis's default hz
+	for tick := 1; sleep(w.Context(), 100*time.Millisecond); tick++ { // Redis's default hz
 		w.locked(func() {
+			if w.group != nil {
+				w.group.tickLocked(tick)
+			}
 			for _, s := range w.servers {
 				s.ExpireTracked()
 				s.connections = slices.DeleteFunc(s.connections, func(c *connection) bool { return c.closed && c.session == nil })
@@ -126,6 +132,20 @@ type server struct {
 	down        bool
 	pauses      int
 	restarted   time.Time
+
+	// As a replica.
+	lag       time.Duration // from its primary's write to its confirmation
+	shipments []shipment
+	stalls    int // faults that keep it from applying its stream
+	unlinks   int // faults that keep its link down
+	onResync  func(partial bool)
+}
+
+// unblockLocked runs the commands that were waiting for replicas or a failover.
+func (s *server) unblockLocked() {
+	if s.runningLocked() {
+		s.Unblock()
+	}
 }
 
 // process has a client and a link for each server.
@@ -134,6 +154,10 @@ type process struct {
 	*link        // the first of links
 	clients      []*lock.Client
 	links        []*link
+
+	// In a group with no sentinels. The world's mutex guards them.
+	cached *server   // what its DNS answers, if that may be late
+	misled time.Time // when a late answer last led it to a primary
 }
 
 // newProcess returns a process that has yet to dial.
@@ -150,12 +174,21 @@ func (w *world) newProcess() *process {
 func (p *process) dialNext(ctx context.Context, config lock.Config) error {
 	l := p.links[len(p.clients)]
 	config.Dialer, config.Logger = l.dial, cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	c, err := config.Dial(ctx, "redis://"+l.server.name)
+	url := "redis://" + l.server.name
+	if g := l.server.world.group; g != nil {
+		url, config.Dialer = g.url(), p.dialGroup
+	}
+	c, err := config.Dial(ctx, url)
 	if err == nil {
 		p.clients = append(p.clients, c)
 		p.Client = p.clients[0]
 	}
 	return err
+}
+
+// hasDialled reports whether the process has all its clients.
+func (p *process) hasDialled() bool {
+	return len(p.clients) == len(p.links) || p.server.world.group != nil && len(p.clients) == 1
 }
 
 func (p *process) close() {
@@ -173,7 +206,7 @@ func (w *world) processWith(config lock.Config) *process {
 	w.Helper()
 	p := w.newProcess()
 	w.Cleanup(p.close)
-	for range p.links {
+	for !p.hasDialled() {
 		harness.Must(w, p.dialNext(w.Context(), config))
 	}
 	return p

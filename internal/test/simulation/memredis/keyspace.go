@@ -9,8 +9,15 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
-// Snapshot is the data of a server.
-type Snapshot map[string]*entry
+// keyspace is the data of a server.
+type keyspace map[string]*entry
+
+// Snapshot is what a server saves to disk.
+type Snapshot struct {
+	data   keyspace
+	replID string // "" unless the server had a backlog
+	offset int64
+}
 
 // entry is one key. Its kind says which of the values it has.
 type entry struct {
@@ -27,12 +34,15 @@ func (e *entry) empty() bool {
 	return e.kind != "string" && len(e.hash)+len(e.list)+len(e.scores) == 0
 }
 
+// expired is false, as in Redis, until the end of the key's last millisecond.
+func (e *entry) expired() bool { return e.expires != 0 && time.Now().UnixMilli() > e.expires }
+
 func (e *entry) clone() *entry {
 	return &entry{e.kind, e.expires, e.text, maps.Clone(e.hash), slices.Clone(e.fields), slices.Clone(e.list), maps.Clone(e.scores)}
 }
 
-func (data Snapshot) clone() Snapshot {
-	copied := Snapshot{}
+func (data keyspace) clone() keyspace {
+	copied := keyspace{}
 	for key, e := range data {
 		copied[key] = e.clone()
 	}
@@ -40,7 +50,13 @@ func (data Snapshot) clone() Snapshot {
 }
 
 // Snapshot returns a copy of the data.
-func (s *Server) Snapshot() Snapshot { return s.data.clone() }
+func (s *Server) Snapshot() *Snapshot {
+	saved := &Snapshot{data: s.data.clone()}
+	if s.backlog != nil {
+		saved.replID, saved.offset = s.replID, s.offset
+	}
+	return saved
+}
 
 // Keys returns every key, in order.
 func (s *Server) Keys() []string {
@@ -49,7 +65,7 @@ func (s *Server) Keys() []string {
 
 // Evict drops a key as volatile-lru might, and reports whether it could.
 func (s *Server) Evict(key string) bool {
-	if e := s.find(key); e == nil || e.expires == 0 {
+	if e := s.find(key); e == nil || e.expires == 0 || s.IsReplica() {
 		return false
 	}
 	s.evicted++
@@ -65,11 +81,10 @@ func (s *Server) ExpireTracked() {
 	}
 }
 
-// find returns a key's entry, or nil. As in Redis, a key lasts to the end of its
-// last millisecond.
+// find returns a key's entry, or nil.
 func (s *Server) find(key string) *entry {
 	e := s.data[key]
-	if e != nil && e.expires != 0 && time.Now().UnixMilli() > e.expires {
+	if e != nil && e.expired() {
 		s.remove(key)
 		return nil
 	}
@@ -79,6 +94,7 @@ func (s *Server) find(key string) *entry {
 func (s *Server) remove(key string) {
 	delete(s.data, key)
 	s.invalidate(key)
+	s.propagate(key)
 }
 
 // invalidate tells those who track a key that it has changed, once.
@@ -114,6 +130,9 @@ func (s *Server) executeOnKey(c *Session, command keyCommand, args []string) (re
 			panic(p)
 		}
 	}()
+	if command.write != nil && s.IsReplica() {
+		return errReadOnly
+	}
 	if !command.sums {
 		return s.apply(c, command, args[1], args[2:])
 	}
@@ -152,12 +171,17 @@ func (s *Server) apply(c *Session, command keyCommand, key string, args []string
 		delete(s.data, key)
 	}
 	s.invalidate(key)
+	s.propagate(key)
+	c.written = s.offset
 	s.OnWrite(key, operation)
 	return reply
 }
 
 // copyKey is COPY, which keeps the key's expiry.
 func (s *Server) copyKey(c *Session, from, to string, replace bool) resp.Value {
+	if s.IsReplica() {
+		return errReadOnly
+	}
 	if from == to {
 		return failure("ERR source and destination objects are the same")
 	}

@@ -3,12 +3,14 @@
 // library's own Lua.
 //
 // miniredis will not do there: it compiles a script at each call, and has no key
-// tracking, run_id or eviction. A test compares this server with a real one.
+// tracking, run_id, eviction or replication. Tests compare this server with a
+// real one.
 //
 // Nothing here is safe for concurrent use.
 package memredis
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -22,8 +24,12 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
-// Server is one standalone primary with no replicas.
+// Server is a primary, a replica or a sentinel. It is never part of a cluster.
 type Server struct {
+	// Host is the name by which others list the server. Its port is [Port].
+	Host string
+	// Watched makes the server a sentinel, and is what it says of its group.
+	Watched *Watched
 	// Evicts makes INFO report a memory limit and the policy volatile-lru.
 	Evicts bool
 	// OnWrite hears of each change to a key. If a script made it, operation is
@@ -32,11 +38,18 @@ type Server struct {
 	// OnMisuse hears of a command that this server lacks, and of a script that
 	// fails or uses a key that it did not declare.
 	OnMisuse func(error)
+	// OnStream hears that there is more for the replicas to [Server.Receive].
+	OnStream func()
+	// OnBlock hears that a WAIT gives up after d, when [Server.Unblock] is due.
+	OnBlock func(d time.Duration)
+
+	replication
 
 	runID   string
 	started time.Time
 	evicted int
-	data    Snapshot
+	loaded  int // keys, at the start
+	data    keyspace
 	scripts map[string]*lua.LFunction
 	lua     *lua.LState
 	running *scriptRun // nil outside a script
@@ -49,19 +62,34 @@ type Server struct {
 
 // New returns an empty server that has been up for so long.
 func New(uptime time.Duration) *Server {
-	s := &Server{OnWrite: func(string, string) {}, OnMisuse: func(error) {}}
+	s := &Server{OnWrite: func(string, string) {}, OnMisuse: func(error) {}, OnStream: func() {}, OnBlock: func(time.Duration) {}}
 	s.lua = s.newLua()
-	s.Restart(Snapshot{})
+	s.Restart(nil, nil)
 	s.started = s.started.Add(-uptime)
 	return s
 }
 
-// Restart makes s a new process that has loaded data. Its sessions must not be
-// used again.
-func (s *Server) Restart(data Snapshot) {
-	s.runID = fmt.Sprintf("%016x%016x%08x", rand.Uint64(), rand.Uint64(), rand.Uint32())
+// Port is that of every server.
+const Port = "6379"
+
+func newID() string {
+	return fmt.Sprintf("%016x%016x%08x", rand.Uint64(), rand.Uint64(), rand.Uint32())
+}
+
+// Restart makes s a new process that has loaded a snapshot, and is set up as a
+// replica of primary. Either may be nil. Its sessions must not be used again.
+func (s *Server) Restart(saved *Snapshot, primary *Server) {
+	saved = cmp.Or(saved, new(Snapshot))
+	if s.Watched == nil { // a sentinel keeps its ID on disk
+		s.runID = newID()
+	}
 	s.started, s.evicted, s.lastID = time.Now(), 0, 0
-	s.data = data.clone()
+	s.data = saved.data.clone()
+	if primary == nil {
+		maps.DeleteFunc(s.data, func(_ string, e *entry) bool { return e.expired() })
+	}
+	s.loaded = len(s.data)
+	s.restartReplication(saved, primary)
 	s.scripts = map[string]*lua.LFunction{}
 	s.sessions, s.channels, s.tracked = map[int64]*Session{}, map[string][]*Session{}, map[string][]*Session{}
 }
@@ -69,28 +97,52 @@ func (s *Server) Restart(data Snapshot) {
 // Do runs one command on a session of its own.
 func (s *Server) Do(args ...string) resp.Value { return s.execute(&Session{server: s}, args) }
 
+// RunID names the process.
+func (s *Server) RunID() string { return s.runID }
+
 // Channels returns the channels that have a subscriber, in order.
 func (s *Server) Channels() []string { return slices.Sorted(maps.Keys(s.channels)) }
 
 // Session is the server's side of one connection.
 type Session struct {
+	// OnHangUp hears that the server has closed the session.
+	OnHangUp func()
+
 	server   *Server
 	id       int64
 	send     func(resp.Value)
 	channels []string
 	redirect int64 // the session that is told when keys read by this one change
+
+	written int64      // the replication offset after its last write
+	pending [][]string // commands that have yet to run; the first is blocked
+	giveUp  time.Time  // when the WAIT that blocks it times out; zero if there is none
 }
 
 // Open starts a session, whose replies and messages go to send.
 func (s *Server) Open(send func(resp.Value)) *Session {
 	s.lastID++
-	c := &Session{server: s, id: s.lastID, send: send}
+	c := &Session{server: s, id: s.lastID, send: send, OnHangUp: func() {}}
 	s.sessions[c.id] = c
 	return c
 }
 
-// Do runs a command and sends its reply.
+// Do runs a command and sends its reply. If it blocks, or follows one that has,
+// that is left to [Server.Unblock].
 func (c *Session) Do(args []string) {
+	c.pending = append(c.pending, args)
+	c.resume()
+}
+
+func (c *Session) resume() {
+	for len(c.pending) > 0 && !c.isBlocked(c.pending[0]) {
+		args := c.pending[0]
+		c.pending, c.giveUp = c.pending[1:], time.Time{}
+		c.run(args)
+	}
+}
+
+func (c *Session) run(args []string) {
 	switch name := strings.ToUpper(args[0]); {
 	case name == "SUBSCRIBE":
 		for _, channel := range args[1:] {
@@ -116,7 +168,7 @@ func (c *Session) Close() {
 	for len(c.channels) > 0 {
 		c.unsubscribe(c.channels[0])
 	}
-	c.redirect = 0
+	c.redirect, c.pending = 0, nil
 	delete(c.server.sessions, c.id)
 }
 
@@ -141,6 +193,9 @@ func without[V comparable](list []V, v V) []V {
 
 func (s *Server) execute(c *Session, args []string) resp.Value {
 	name := strings.ToUpper(args[0])
+	if s.Watched != nil && !slices.Contains(sentinelCommands, name) {
+		return failure("ERR unknown command '" + name + "'")
+	}
 	if command, ok := keyCommands[name]; ok {
 		return s.executeOnKey(c, command, args)
 	}
@@ -165,13 +220,18 @@ func (s *Server) execute(c *Session, args []string) resp.Value {
 		return simple("PONG")
 	case "HELLO":
 		return array(bulk("server"), bulk("redis"), bulk("version"), bulk(version), bulk("proto"), integer(2),
-			bulk("id"), integer(c.id), bulk("mode"), bulk("standalone"), bulk("role"), bulk("master"), bulk("modules"), array())
+			bulk("id"), integer(c.id), bulk("mode"), bulk(s.mode()), bulk("role"), bulk(s.roleOr("replica")), bulk("modules"), array())
 	case "INFO":
-		return bulk(s.info())
+		return bulk(s.info(args))
 	case "ROLE":
-		return array(bulk("master"), integer(0), array())
+		return s.role()
 	case "WAIT":
-		return integer(0)
+		if s.IsReplica() {
+			return failure("ERR WAIT cannot be used with replica instances.")
+		}
+		return integer(s.confirmations(c))
+	case "SENTINEL":
+		return s.executeSentinel(args)
 	case "CLIENT", "SCRIPT", "PUBSUB":
 		return s.executeSubcommand(c, name+" "+strings.ToUpper(args[0]), args[1:])
 	}
@@ -182,6 +242,8 @@ func (s *Server) executeSubcommand(c *Session, name string, args []string) resp.
 	switch name {
 	case "CLIENT ID":
 		return integer(c.id)
+	case "CLIENT LIST":
+		return s.listFollowers(args)
 	case "CLIENT TRACKING":
 		if len(args) != 3 || !strings.EqualFold(args[0]+" "+args[1], "ON REDIRECT") {
 			return s.misuse("ERR unknown form of %s: %q", name, args)
@@ -210,40 +272,6 @@ func (s *Server) executeSubcommand(c *Session, name string, args []string) resp.
 		return counts
 	}
 	return s.misuse("ERR unknown command '%s'", name)
-}
-
-const version = "7.0.15"
-
-// info returns every section, whichever was asked for.
-func (s *Server) info() string {
-	limit, policy := 0, "noeviction"
-	if s.Evicts {
-		limit, policy = 100<<20, "volatile-lru"
-	}
-	return strings.ReplaceAll(fmt.Sprintf(`# Server
-redis_version:%s
-redis_mode:standalone
-run_id:%s
-server_time_usec:%d
-uptime_in_seconds:%d
-
-# Memory
-maxmemory:%d
-maxmemory_policy:%s
-
-# Stats
-evicted_keys:%d
-
-# Replication
-role:master
-connected_slaves:0
-master_replid:%[2]s
-master_replid2:0000000000000000000000000000000000000000
-master_repl_offset:0
-
-# Cluster
-cluster_enabled:0
-`, version, s.runID, time.Now().UnixMicro(), time.Now().Unix()-s.started.Unix(), limit, policy, s.evicted), "\n", "\r\n")
 }
 
 func (s *Server) misuse(format string, args ...any) resp.Value {

@@ -25,6 +25,10 @@ type (
 // lists. Its errors quote nothing but a parameter's name.
 func ParseURL(raw string) (Target, error) { return address.Parse(raw) }
 
+// Stray describes the space or quotes around a name, as the end of a sentence
+// about it, or returns "" if there are none.
+func Stray(text string) string { return address.Stray(text) }
+
 // credentials returns the login for one new connection.
 type credentials = func(context.Context) (user, password string, err error)
 

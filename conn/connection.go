@@ -84,7 +84,7 @@ func (n *node) login(ctx context.Context, cn *connection) error {
 		}
 		if err := replies[0].Err(); err != nil && (!n.sentinel || !t.SentinelLoginOptional) {
 			// A server that does not know AUTH quotes its arguments.
-			return resp.Error(Code(err) + " login refused: the user or password is wrong, or the server takes none")
+			return resp.Error(Code(err) + " login refused: the user or password is wrong, or the server takes none" + t.LoginHint(user, password))
 		}
 	}
 	if t.ClientName != "" {

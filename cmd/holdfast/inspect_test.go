@@ -340,8 +340,12 @@ func TestEvictedLock(t *testing.T) {
 	}
 	link.Blackhole()
 	redis.Must(t, "DEL", "job") // which, like eviction, leaves the record
-	h.run("status", "job").says(0, "State: held", "Evicted:")
-	h.run("run", "-nv", "job", "true").says(1, "evicted")
+	h.run("status", "job").says(0, "State: held", "deleted or evicted", "unlock --force")
+	h.run("list").says(0, " job")
+	h.wantListed([]string{"job"}, "j*")
+	h.wantListed([]string{"b"}, "--prefix", "jo")
+	h.wantListed(nil, "other*")
+	h.run("run", "-nv", "job", "true").says(1, "deleted or evicted")
 	h.run("unlock", "--force", "job").says(0, "broke the lock job")
 	h.run("run", "-n", "job", "true").want(0, "")
 }

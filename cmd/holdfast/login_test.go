@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/pem"
 	"os"
 	"strings"
 	"testing"
@@ -84,11 +85,11 @@ func TestTLSFiles(t *testing.T) {
 	redis := redistest.Config{TLS: ca, Lines: []string{"tls-auth-clients yes"}}.Start(t)
 	h := newHost(t, "rediss://"+redis.TLSAddr)
 	for name, path := range map[string]string{"ca": ca.CAFile, "cert": ca.CertFile, "key": ca.KeyFile} {
-		pem, err := os.ReadFile(path)
+		data, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		h.write(name, "\uFEFF"+strings.ReplaceAll(string(pem), "\n", "\r\n"))
+		h.write(name, "\uFEFF"+strings.ReplaceAll(string(data), "\n", "\r\n"))
 	}
 	h.write("both", h.read("cert")+strings.TrimPrefix(h.read("key"), "\uFEFF"))
 
@@ -97,6 +98,11 @@ func TestTLSFiles(t *testing.T) {
 	h.run("list", "--url", redis.TLSAddr+"?ssl_ca_certs=ca&ssl_certfile=cert&ssl_keyfile=key&sslHost=cache.test").says(0, "KIND")
 	h.run("list", "--cacert=ca", "--cert=both").says(125, "certificate")
 	h.run("list", "--cacert", redistest.NewCA(t).CAFile, "--cert=both", "--sni=cache.test").says(125, "unknown authority")
+	block, _ := pem.Decode([]byte(strings.TrimPrefix(h.read("ca"), "\uFEFF")))
+	h.write("der", string(block.Bytes))
+	h.run("list", "--cacert=der").says(125, "--cacert", "DER", "PEM")
+	h.run("list", "--cert=cert", "--key=der").says(125, "--key", "DER", "PEM")
+	h.run("list", "--cacert=ca\r").says(125, "no such file", "line end")
 	h.run("list", "--cacert=key").says(125, "no PEM certificate")
 	h.run("list", "--cert=cert").says(125, "--cert and its key")
 	h.run("list", "--key=key").says(125, "--key needs --cert")
@@ -123,9 +129,9 @@ func TestCertificateIsRenewedDuringARun(t *testing.T) {
 	link := proxy.Start(t, redis.TLSAddr)
 	h := newHost(t, "rediss://"+link.Addr())
 	install := func(name, from string) {
-		pem, err := os.ReadFile(from)
+		data, err := os.ReadFile(from)
 		harness.Must(t, err)
-		h.write(name, string(pem))
+		h.write(name, string(data))
 	}
 	// reconnect cuts the run's connections, and waits until it renews again.
 	reconnect := func() {
@@ -162,4 +168,45 @@ func TestPrefixComesFromTheFlagTheEnvironmentOrTheURL(t *testing.T) {
 	inEnv.run("status", "b").says(0, "held")
 	inEnv.run("unlock", "--force", "b").says(0)
 	harness.Equal(t, "whether env:b exists", false, redis.Exists(t, "env:b"))
+}
+
+func TestRefusedLoginNamesItsLikelyCause(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Config{Password: password, Lines: []string{"user app on >a+b ~* &* +@all"}}.Start(t)
+	h := newHost(t, "redis://"+redis.Addr)
+	h.write("password", `"`+password+`"`+"\n")
+	h.run("list", "--password-file", "password").omits(password).says(125, "WRONGPASS", "the password starts with a quote")
+	for url, cause := range map[string]string{
+		"redis://:" + password + "\n@" + redis.Addr:              "the password starts or ends with a space or a line end",
+		"redis://" + redis.Addr + "?password='" + password + "'": "the password starts with a quote",
+		"redis://%22app%22:a+b@" + redis.Addr:                    "the user starts with a quote",
+		"redis://" + redis.Addr + "?username=app&password=a+b":   "%2B",
+	} {
+		h.run("list", "--url", url).omits(password).says(125, "WRONGPASS", cause)
+	}
+	h.run("list", "--url", "redis://:wrong@"+redis.Addr).omits("quote", "space").says(125, "WRONGPASS")
+	redis.Must(t, "ACL", "SETUSER", "app", `>"quoted"`)
+	h.run("list", "--url", `redis://app:"quoted"@`+redis.Addr).says(0, "KIND")
+}
+
+// Each of these would be another lock than the one that was meant.
+func TestNameOrPrefixWithStrayQuotesOrLineEnds(t *testing.T) {
+	h, redis := setUp(t)
+	const quote, space = "starts with a quote", "starts or ends with a space or a line end"
+	for text, cause := range map[string]string{
+		`"job"`: quote, `'job'`: quote, "\u201cjob\u201d": quote, "job\r": space, "job\n": space, " job": space, "\ufeffjob": space,
+	} {
+		h.run("run", text, "echo", "ran").omits("ran").says(125, "the name", cause)
+		h.run("run", "--prefix", text, "job", "echo", "ran").omits("ran").says(125, "the prefix", cause)
+		for _, subcommand := range []string{"status", "list", "wait", "watch", "unlock"} {
+			h.run(subcommand, text).says(125, cause)
+		}
+	}
+	h.with(`HOLDFAST_PREFIX="app:"`).run("run", "job", "echo", "ran").omits("ran").says(125, "the prefix", quote)
+	h.run("run", `it's "a" job'`, "echo", "ran").want(0, "ran\n")
+
+	// A program may take any name, and an operator must be able to reach it.
+	storeLock(t, redis, "job\r", javaHolder, "1")
+	h.run("status", "job\r").says(0, "State: held")
+	h.run("unlock", "--force", "job\r").says(0, "broke")
 }

@@ -177,13 +177,28 @@ func TestMinHold(t *testing.T) {
 
 func TestNestedRun(t *testing.T) {
 	h, _ := setUp(t)
-	for _, kind := range []string{"--lease=30", "-s", "-x", "--fair", "--permits=1"} {
+	for _, kind := range []string{"--lease=30", "-x", "--fair", "--permits=1"} {
 		h.run("run", kind, "job", "holdfast", "run", kind, "job", "true").says(125, "would wait for itself")
 	}
+	for _, kind := range []string{"-s", "--permits=2"} {
+		h.run("run", kind, "job", "holdfast", "run", kind, "job", "echo", "ran").want(0, "ran\n")
+	}
+	h.run("run", "-s", "job", "holdfast", "run", "-x", "job", "true").says(125, "would wait for itself")
 	h.run("run", "a", "holdfast", "run", "b", "holdfast", "run", "a", "true").says(125, "would wait for itself")
 	h.run("run", "a", "holdfast", "run", "b", "printenv", "HOLDFAST_NAME").want(0, "b\n")
 	elsewhere := redistest.Start(t).URL()
 	h.run("run", "a", "holdfast", "run", "--url", elsewhere, "a", "echo", "ran").want(0, "ran\n")
+}
+
+// The writer waits for the outer reader, which waits for the inner one.
+func TestNestedReaderDoesNotWaitBehindAWriter(t *testing.T) {
+	h, redis := setUp(t)
+	outer := h.start("run", "-s", "job", "-c", "echo held; read _; holdfast run -s job true")
+	outer.await("held")
+	writer := h.start("run", "-x", "job", "true")
+	redistest.Eventually(t, "the writer to wait", func() bool { return redis.Exists(t, "holdfast_rwlock_writer:{job}") })
+	outer.release().says(125, "would wait for itself")
+	writer.wait().want(0, "")
 }
 
 func TestCommandsCodeStandsIfReleaseFails(t *testing.T) {
@@ -208,6 +223,10 @@ func TestUsage(t *testing.T) {
 	h.run("run", "job", "-c", "echo", "word").says(125, "one quoted STRING")
 	h.run("run", "-s", "--fair", "job", "true").says(125, "only one of")
 	h.run("run", "--lease", "3", "--grace", "2", "job", "true").says(125, "a third")
+	h.run("run", "--lease", "1h", "--grace", "10m", "job", "true").says(125, "a third of the --quarantine")
+	h.run("run", "--lease", "1h", "--grace", "10m", "--quarantine", "30m", "job", "true").want(0, "")
+	h.run("run", "--lease", "1h", "--grace", "10m", "--quarantine", "off", "job", "true").want(0, "")
+	h.run("run", "--quarantine", "0", "job", "true").says(125, "at least 100ms, or off")
 	h.run("status").says(125, "NAME is missing")
 	h.run("list", "a", "b").says(125, "only one PATTERN")
 }

@@ -42,20 +42,23 @@ func (h host) startCounter(script string) (*process, []int) {
 	p := h.start("run", "job", "-c", "exec 9<&0; "+script)
 	p.await("ready")
 	pids := family(p.pid())
-	if len(pids) == 1 {
-		h.t.Skip("this kernel does not list a process's children")
-	}
-	// The witness catches USR2 last.
-	redistest.Eventually(h.t, "the witness to count", func() bool {
-		for _, pid := range pids {
-			args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-			if strings.Contains(string(args), "signal-witness") {
-				return signalSet(pid, "SigCgt")&bit(syscall.SIGUSR2) != 0
-			}
-		}
-		return false
-	})
+	awaitWitness(h.t, pids, "SigCgt")
 	return p, pids
+}
+
+// awaitWitness waits until the witness has USR2, which it deals with last, in the
+// given set of signals.
+func awaitWitness(t *testing.T, pids []int, set string) {
+	t.Helper()
+	if len(pids) == 1 {
+		t.Skip("this kernel does not list a process's children")
+	}
+	redistest.Eventually(t, "the witness to be ready", func() bool {
+		return slices.ContainsFunc(pids, func(pid int) bool {
+			args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			return strings.Contains(string(args), "signal-witness") && signalSet(pid, set)&bit(syscall.SIGUSR2) != 0
+		})
+	})
 }
 
 func signalSet(pid int, name string) (set uint64) {
@@ -166,7 +169,8 @@ func TestWithoutProc(t *testing.T) {
 	term.await("then two")
 }
 
-func TestLockIsReleasedIfTheGuardCannotStart(t *testing.T) {
+// The guard has started by then, so an upgrade cannot take its program away.
+func TestProgramIsRemovedDuringTheWait(t *testing.T) {
 	h, redis := setUp(t)
 	holder := h.hold("job")
 	h.shell("cp "+binary+" copy").want(0, "")
@@ -174,10 +178,48 @@ func TestLockIsReleasedIfTheGuardCannotStart(t *testing.T) {
 	harness.AwaitWaiter(t, redis.Endpoint, "job")
 	h.shell("rm copy").want(0, "")
 	holder.release()
-	p.wait().omits("ran").says(125, "starting the guard")
-	if redis.Exists(t, "job") {
-		t.Error("the lock was left behind")
+	p.wait().says(0, "ran")
+}
+
+func TestWaiterLeavesNoProcess(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		t.Run(sig.String(), func(t *testing.T) {
+			h, redis := setUp(t)
+			h.hold("job")
+			p := h.start("run", "job", "echo", "ran")
+			harness.AwaitWaiter(t, redis.Endpoint, "job")
+			pids := family(p.pid())
+			p.signal(sig)
+			for _, pid := range pids {
+				redistest.Eventually(t, "each process to end", func() bool {
+					args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+					return len(args) == 0
+				})
+			}
+			harness.Equal(t, "the output", "", p.printed())
+		})
 	}
+}
+
+// A signal to a standby must neither count as one that the command got, nor end
+// the witness.
+func TestSignalToEveryProcessOfAWaiter(t *testing.T) {
+	h, redis := setUp(t)
+	holder := h.hold("job")
+	h.write("counter.sh", counter)
+	p := h.start("run", "job", "-c", "exec 9<&0; exec sh counter.sh")
+	harness.AwaitWaiter(t, redis.Endpoint, "job")
+	pids := family(p.pid())
+	awaitWitness(t, pids, "SigIgn")
+	signalAll(pids[:len(pids)-1], syscall.SIGUSR1)
+	holder.release()
+	p.await("ready")
+	awaitWitness(t, pids, "SigCgt")
+	p.signal(syscall.SIGUSR1)
+	h.awaitSignals("USR1\n")
+	p.signal(syscall.SIGUSR2)
+	p.wait().want(0, "ready\n")
 }
 
 func TestWithoutPath(t *testing.T) {

@@ -163,7 +163,7 @@ func TestReleaseWaitsForTheGroup(t *testing.T) {
 	// The shell has gone by the time its child is ready.
 	tr := h.trace(`exec 4<&0; (while kill -0 $$ 2>&-; do sleep 0.01; done; echo ready; read _ <&4) & exit 7`)
 	h.run("run", "-w", "0.3", "job", "true").want(1, "")
-	tr.release().want(7, "ready\n")
+	tr.release().says(7)
 	if redis.Exists(t, "job") {
 		t.Error("the lock was left behind")
 	}
@@ -251,4 +251,30 @@ func TestMaxHold(t *testing.T) {
 	tr.wantDeadBeforeNextHolder(redis) // long before the lease could run out
 	h.wantFile("terms", "term\n")
 	tr.wait().omits("lost").says(124, "--max-hold ran out after 2s; the command was ended")
+}
+
+// The shell's own code says nothing of the work that it left running.
+func TestSignalEndsWorkInTheBackground(t *testing.T) {
+	t.Parallel()
+	for _, sig := range endingSignals {
+		t.Run(sig.String(), func(t *testing.T) {
+			h, _ := setUp(t)
+			tr := h.trace(`(while kill -0 $$ 2>&-; do sleep 0.01; done; echo ready; exec sleep 60) & echo started`)
+			tr.signal(sig)
+			tr.wait().says(128 + int(sig))
+			if tr.alive() {
+				t.Error("the work outlived holdfast")
+			}
+		})
+	}
+}
+
+func TestRunSaysWhatKeepsTheLock(t *testing.T) {
+	h, _ := setUp(t)
+	p := h.start("run", "job", "-c", "exec 4<&0; nohup cat <&4 & echo $! >pid")
+	p.await("job stays locked")
+	if runtime.GOOS == "linux" {
+		p.await("cat (pid " + strings.TrimSpace(h.read("pid")) + ")")
+	}
+	p.release().says(0, "setsid")
 }

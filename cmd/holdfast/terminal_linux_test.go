@@ -115,3 +115,23 @@ func TestWaitingOnATerminalSaysForWhom(t *testing.T) {
 	term.await(`waiting for "job\x1b[2J", held by `)
 	term.await("(pid " + strconv.Itoa(holder.pid()) + ")")
 }
+
+func TestCtrlCEndsWorkInTheBackground(t *testing.T) {
+	h, redis := setUp(t)
+	term := h.terminal()
+	term.send("holdfast run job -c 'sleep 60 &'\n")
+	term.await("stays locked")
+	term.send(ctrlC)
+	harness.AwaitGone(t, redis.Endpoint, "job")
+	term.send("echo code $?\n")
+	term.await("code 130")
+}
+
+func TestOtherDevicesAreNotTheTerminal(t *testing.T) {
+	h, _ := setUp(t)
+	term := h.terminal()
+	for _, device := range []string{"/dev/urandom", "/dev/zero", "/dev/ptmx"} {
+		term.send("holdfast run job true <" + device + "; echo " + device + " gave $?\n")
+		term.await(device + " gave 0")
+	}
+}

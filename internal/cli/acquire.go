@@ -37,7 +37,11 @@ func (r *runCommand) connectAndLock(ctx context.Context, cfg lock.Config) (*lock
 
 func (r *runCommand) acquire(ctx context.Context, client *lock.Client) (held *lock.Held, err error) {
 	mutex := client.Mutex(r.name)
-	if err := r.wait.outlast(ctx, func() error { return r.refuseNesting(ctx, mutex) }); err != nil {
+	err = r.wait.outlast(ctx, func() (err error) {
+		r.nested, err = isNested(ctx, mutex)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	if r.talkative() {
@@ -48,6 +52,9 @@ func (r *runCommand) acquire(ctx context.Context, client *lock.Client) (held *lo
 		held, err = r.lock(ctx, client)
 		return err
 	})
+	if errors.Is(err, lock.ErrBusy) && r.nested {
+		return nil, fmt.Errorf("%s is busy, and held by the holdfast run that started this one, which would wait for itself", word(r.name))
+	}
 	if errors.Is(err, lock.ErrBusy) && r.talkative() {
 		if status, statusErr := mutex.Status(ctx); statusErr == nil && status.Locked() {
 			err = fmt.Errorf("%w (%s)", err, summary(status, fewHolders))
@@ -67,7 +74,7 @@ func (r *runCommand) lock(ctx context.Context, client *lock.Client) (*lock.Held,
 		switch {
 		case err == nil, errors.Is(err, lock.ErrBusy), ctx.Err() != nil:
 			return held, err
-		case errors.As(err, &quarantine) && r.noWait:
+		case errors.As(err, &quarantine) && (r.noWait || r.nested):
 			// -n skips a run because another host has it. Here none can have it.
 			sleep(ctx, max(time.Until(quarantine.Until), firstPause))
 		case !errors.Is(err, lock.ErrUnavailable) && r.note.dropDefault():
@@ -80,7 +87,9 @@ func (r *runCommand) lock(ctx context.Context, client *lock.Client) (*lock.Held,
 
 func (r *runCommand) mutex(client *lock.Client) *lock.Mutex {
 	var opts []lock.Option
-	if r.noWait {
+	// A nested run may share the lock, as a second reader does, but it must not
+	// wait: whoever is ahead of it may be waiting for the run around it.
+	if r.noWait || r.nested {
 		opts = append(opts, lock.MaxWait(0))
 	} else if r.wait.length != unset {
 		opts = append(opts, lock.MaxWait(r.wait.left()))
@@ -107,23 +116,15 @@ func (r *runCommand) mutex(client *lock.Client) *lock.Mutex {
 	return client.Mutex(r.name, opts...)
 }
 
-// refuseNesting fails if a run that encloses this one holds the lock. It asks
+// isNested reports whether a run that encloses this one holds the lock. It asks
 // Redis, since the outer run may be on another server, or long over.
-func (r *runCommand) refuseNesting(ctx context.Context, mutex *lock.Mutex) error {
-	outer := os.Getenv(envHeld)
-	if outer == "" {
-		return nil
+func isNested(ctx context.Context, mutex *lock.Mutex) (bool, error) {
+	outer := strings.Split(os.Getenv(envHeld), "\n")
+	if outer[0] == "" {
+		return false, nil
 	}
 	status, err := mutex.Status(ctx)
-	if err != nil {
-		return err
-	}
-	for _, holder := range status.Holders {
-		if !holder.Finished && slices.Contains(strings.Split(outer, "\n"), holder.ID) {
-			return fmt.Errorf("%s is held by the holdfast run that started this one, which would wait for itself", word(r.name))
-		}
-	}
-	return nil
+	return slices.ContainsFunc(status.Holders, func(h lock.Holder) bool { return !h.Finished && slices.Contains(outer, h.ID) }), err
 }
 
 // announceWait says what run waits for, unless stop is called soon.

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/holdfast/holdfast/conn"
 )
 
 // flag is one option. Package flag would not take what users of flock and
@@ -127,6 +129,16 @@ func (a arguments) checkName() error {
 	return nil
 }
 
+// checkStray refuses a name or prefix that an env file or an editor has probably
+// changed. Dropping the stray bytes would not do: a program or an earlier release
+// that is given the same text keeps them, and would then take another lock.
+func checkStray(what, text string) error {
+	if stray := conn.Stray(text); stray != "" {
+		return fmt.Errorf("the %s %s, which would make it another lock", what, stray)
+	}
+	return nil
+}
+
 // only checks that there is no more than one argument.
 func (a arguments) only(what string) error {
 	if len(a.rest) > 0 {
@@ -181,6 +193,18 @@ func duration(p *time.Duration, least time.Duration) func(string) error {
 		}
 		if *p < least {
 			return fmt.Errorf("must be at least %v", least)
+		}
+		return nil
+	}
+}
+
+// durationOrOff is duration, and reads "off" as a negative one.
+func durationOrOff(p *time.Duration, least time.Duration) func(string) error {
+	return func(value string) error {
+		if strings.EqualFold(strings.TrimSpace(value), "off") {
+			*p = -1
+		} else if err := duration(p, least)(value); err != nil {
+			return fmt.Errorf("%w, or off", err)
 		}
 		return nil
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -32,7 +33,14 @@ func (s *server) onLock(args arguments, limit *waitLimit, act func(context.Conte
 		return exitFailure, err
 	}
 	defer client.Close()
-	return act(ctx, client, client.Mutex(name, opts...))
+	m := client.Mutex(name, opts...)
+	// A program may take any name, so one that is held is not a mistake.
+	if stray := checkStray("name", name); stray != nil {
+		if status, err := m.Status(ctx); err != nil || !status.Locked() {
+			return exitFailure, cmp.Or(err, stray)
+		}
+	}
+	return act(ctx, client, m)
 }
 
 // inBackground runs report until stop, which waits for it.

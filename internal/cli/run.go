@@ -48,15 +48,17 @@ type runCommand struct {
 	noWait, verbose                bool
 	permits, busyCode              int
 	lease, grace                   time.Duration
+	quarantine                     time.Duration // 0 if it is not given, and negative if it is off
 	minHold, maxHold               time.Duration
 	wait                           waitLimit
 	note                           note
 	script                         string
 
-	name string
-	self string   // of this program
-	path string   // of the command
-	argv []string // of the command
+	name   string
+	nested bool     // a run that encloses this one holds the name
+	self   string   // of this program
+	path   string   // of the command
+	argv   []string // of the command
 }
 
 func newRun() *runCommand {
@@ -95,6 +97,7 @@ func (r *runCommand) flags() []flag {
 		{"", "fence", "", "put a fencing token in $" + envToken, enable(&r.fence)},
 		{"", "lease", "DURATION", "how long the lock outlives a crash (default 30s)", duration(&r.lease, minLease)},
 		{"", "grace", "DURATION", "from TERM to KILL (default: a sixteenth of the lease)", duration(&r.grace, 0)},
+		{"", "quarantine", "DURATION", "the longest pause after Redis may have lost locks, or off (default 2m)", durationOrOff(&r.quarantine, minLease)},
 		{"", "note", "TEXT", "what status shows (default: the program's name)", r.note.set},
 		{"", "min-hold", "DURATION", "keep the name taken for at least this long", duration(&r.minHold, 0)},
 		{"", "max-hold", "DURATION", "end the command after this long (default: never)", duration(&r.maxHold, time.Millisecond)},
@@ -122,10 +125,9 @@ func (r *runCommand) execute(args arguments) (int, error) {
 		return exitFailure, err
 	}
 	cfg.Defaults = []lock.Option{lock.Lease(r.lease)} // for Ping too
-	if r.lease > conn.DefaultQuarantine {
-		// A holder that is cut off works on for most of its lease. This only lifts
-		// the cap; the quarantine is still about one lease.
-		cfg.Quarantine = 2 * r.lease
+	cfg.Quarantine = r.quarantine
+	if err := r.fitGrace(); err != nil {
+		return exitFailure, err
 	}
 	if r.verbose {
 		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
@@ -163,20 +165,39 @@ func (r *runCommand) validate(args arguments) error {
 		return usageError("-c takes the whole command as one quoted STRING")
 	case len(kinds) > 1:
 		return usageError("choose only one of -s, -x, --fair and --permits")
-	case r.grace > r.lease/3:
-		// More would end the command between two healthy renewals.
-		return usageError(fmt.Sprintf("--grace can be at most a third of the --lease of %v", r.lease))
 	}
 	if r.script != "" {
 		r.argv = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", r.script}
 	}
 	r.note.setDefault(r.argv[0], r.script)
 	r.noWait = r.noWait || r.wait.length == 0
-	if r.grace == unset {
+	return cmp.Or(args.checkName(), checkStray("name", r.name))
+}
+
+// fitGrace keeps the grace within a third of the trusted time. More would end the
+// command between two healthy renewals.
+func (r *runCommand) fitGrace() error {
+	switch limit := r.silenceLimit(); {
+	case limit < minLease:
+		return usageError(fmt.Sprintf("the URL's quarantine must be at least %v", minLease))
+	case r.grace > r.lease/3:
+		return usageError(fmt.Sprintf("--grace can be at most a third of the --lease of %v", r.lease))
+	case r.grace > limit/3:
+		return usageError(fmt.Sprintf("--grace can be at most a third of the --quarantine of %v; raise that for every run of this name", limit))
+	case r.grace == unset:
 		r.grace = r.margin()
 	}
 	r.grace = min(r.grace, r.trustedLease()/3)
-	return args.checkName()
+	return nil
+}
+
+// silenceLimit is how long the library lets a holder go on without hearing from Redis.
+func (r *runCommand) silenceLimit() time.Duration {
+	quarantine := cmp.Or(r.quarantine, r.target.Quarantine, conn.DefaultQuarantine)
+	if quarantine < 0 {
+		return r.lease
+	}
+	return min(r.lease, quarantine)
 }
 
 // margin is how long before the lease can end the command gets KILL: half of
@@ -190,9 +211,9 @@ func (r *runCommand) margin() time.Duration {
 // trustedLease is how far a renewal moves the hold's expiry.
 func (r *runCommand) trustedLease() time.Duration {
 	if r.shared {
-		return min(r.lease, longestReadLease)
+		return min(r.silenceLimit(), longestReadLease)
 	}
-	return r.lease
+	return r.silenceLimit()
 }
 
 // talkative is false under cron, which mails whatever a job prints.
@@ -225,6 +246,14 @@ func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
 	job.NotifyEnding(signals)
 	ctx, stopWatching := cancelOnSignal(signals)
 
+	// The guard starts while the lock is being taken.
+	prepared, err := job.Prepare(r.self)
+	if err != nil {
+		stopWatching()
+		return job.Result{}, err
+	}
+	defer prepared.Close()
+
 	client, held, err := r.connectAndLock(ctx, cfg)
 	sig := stopWatching()
 	result := job.Result{Signal: sig, Interrupted: sig != 0}
@@ -237,19 +266,19 @@ func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
 		return result, err
 	}
 
-	return r.runHolding(client, held, renewed, signals)
+	return r.runHolding(prepared, client, held, renewed, signals)
 }
 
 // runHolding runs the command, and then releases the lock.
-func (r *runCommand) runHolding(client *lock.Client, held *lock.Held, renewed nudge, signals <-chan os.Signal) (job.Result, error) {
+func (r *runCommand) runHolding(prepared *job.Job, client *lock.Client, held *lock.Held, renewed nudge, signals <-chan os.Signal) (job.Result, error) {
 	// At --max-hold the lock is still renewed, until the command has ended.
 	running, stop := context.WithCancelCause(held.Context())
 	defer stop(nil)
 	if r.maxHold > 0 {
 		defer time.AfterFunc(r.maxHold, func() { stop(errMaxHold) }).Stop()
 	}
-	result, err := job.Run(job.Spec{
-		Self: r.self, Path: r.path, Args: r.argv, Env: r.environment(held),
+	result, err := prepared.Run(job.Spec{
+		Path: r.path, Args: r.argv, Env: r.environment(held),
 		Deadline: func() time.Time { return held.Expiry().Add(-r.margin()) },
 		Grace:    r.grace,
 		Renewed:  renewed,
@@ -258,8 +287,9 @@ func (r *runCommand) runHolding(client *lock.Client, held *lock.Held, renewed nu
 		Suspending: func(left time.Duration) {
 			say("%s is not renewed while suspended: resume within %v, or the command is ended", word(r.name), rounded(left))
 		},
+		Lingering: r.sayLingering,
 	})
-	if errors.Is(err, job.ErrGuardDied) {
+	if err != nil {
 		return result, err
 	}
 	if result.Cut && errors.Is(context.Cause(running), errMaxHold) {
@@ -268,6 +298,17 @@ func (r *runCommand) runHolding(client *lock.Client, held *lock.Held, renewed nu
 		err = fmt.Errorf("%q: %w: not renewed in time; the command was ended", r.name, lock.ErrLost)
 	}
 	return result, cmp.Or(r.release(client, held, result, signals), err)
+}
+
+// sayLingering speaks even under cron, since nothing else would show why the next
+// run finds the lock busy.
+func (r *runCommand) sayLingering(processes []job.Process) {
+	var names []string
+	for _, p := range processes {
+		names = append(names, fmt.Sprintf("%s (pid %d)", word(p.Name), p.PID))
+	}
+	say("the command has ended, but %s stays locked for what it left running: %s; wait for that in the command, or start it with setsid",
+		word(r.name), cmp.Or(some(names, fewHolders), "its process group"))
 }
 
 // cancelOnSignal returns a context that the first signal ends. After stop,

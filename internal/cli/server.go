@@ -66,6 +66,9 @@ func (s *server) config() (cfg lock.Config, err error) {
 		return cfg, err
 	}
 	s.prefix = cmp.Or(s.prefix, trimmedEnv("HOLDFAST_PREFIX"), s.target.KeyPrefix)
+	if err := checkStray("prefix", s.prefix); err != nil {
+		return cfg, err
+	}
 	s.user = cmp.Or(s.user, s.target.UserFor(s.passwordFile.Path != ""))
 	cfg = lock.Config{Prefix: s.prefix, Timeout: s.timeout, Logger: slog.New(slog.DiscardHandler)}
 

@@ -58,7 +58,7 @@ func describe(s lock.Status) string {
 		facts = append(facts, "Kind:\t"+string(s.Kind), "Time left:\t"+timeLeft(s))
 	}
 	if s.Evicted {
-		facts = append(facts, "Evicted:\tRedis evicted the key; the name stays taken while its holder may be at work")
+		facts = append(facts, "Key:\tdeleted or evicted; the name stays taken while its holder may be at work, or until unlock --force")
 	}
 	if n := waiting(s); n > 0 {
 		facts = append(facts, fmt.Sprintf("Waiting:\tat least %d", n))

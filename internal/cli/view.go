@@ -184,10 +184,10 @@ func summary(s lock.Status, most int) string {
 		return string(stateFree)
 	}
 	if len(s.Holders) == 0 {
-		return "held by holders whose key was evicted"
+		return "held by holders whose key was deleted or evicted"
 	}
 	var names []string
-	for _, h := range s.Holders[:min(most, len(s.Holders))] {
+	for _, h := range s.Holders {
 		name := who(h)
 		if h.Note != "" {
 			name += " for " + word(brief(h.Note))
@@ -197,8 +197,13 @@ func summary(s lock.Status, most int) string {
 		}
 		names = append(names, name)
 	}
-	if more := len(s.Holders) - most; more > 0 {
-		names = append(names, fmt.Sprintf("%d more", more))
+	return "held by " + some(names, most)
+}
+
+// some lists at most so many names, and counts the rest.
+func some(names []string, most int) string {
+	if more := len(names) - most; more > 0 {
+		names = append(names[:most:most], fmt.Sprintf("%d more", more))
 	}
-	return "held by " + strings.Join(names, ", ")
+	return strings.Join(names, ", ")
 }

@@ -5,22 +5,25 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
+
+	"github.com/alicebob/miniredis/v2/server"
+
+	"github.com/holdfast/holdfast/internal/mini"
 )
 
 var errOutage = errors.New("locktest: outage")
 
 // link is a client's way to its server. During an outage, nothing is sent on it.
-type link struct{ outages atomic.Int32 }
+type link struct {
+	server  *server.Server
+	outages atomic.Int32
+}
 
-func (l *link) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+func (l *link) dial(context.Context, string, string) (net.Conn, error) {
 	if l.outages.Load() > 0 {
 		return nil, errOutage
 	}
-	socket, err := new(net.Dialer).DialContext(ctx, network, addr)
-	if err != nil {
-		return nil, err
-	}
-	return linkConn{socket, l}, nil
+	return linkConn{mini.Dial(l.server), l}, nil
 }
 
 type linkConn struct {

@@ -7,7 +7,7 @@
 //	err := ship(ctx, c.Client, 42)
 //
 // It is the only part of holdfast that imports anything but the standard library.
-// It uses a loopback socket, so it does not work under testing/synctest.
+// Under testing/synctest, call [New] inside the bubble. Leases then follow its clock.
 package locktest
 
 import (
@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"slices"
 	"sync"
 	"testing"
@@ -33,7 +34,7 @@ type Client struct {
 	*lock.Client
 
 	t      testing.TB
-	url    string
+	url    func() string
 	other  *lock.Client // stands for other processes, so no outage reaches it
 	link   link
 	census census
@@ -50,14 +51,16 @@ func New(t testing.TB) *Client {
 // to the test's log, and there are no retries, so that an outage shows at once.
 func NewWith(t testing.TB, config lock.Config) *Client {
 	t.Helper()
-	redis, err := mini.Run(new(tracking).hook)
+	redis, err := mini.RunInMemory(new(tracking).hook)
 	if err != nil {
 		t.Fatalf("locktest: %v", err)
 	}
 	t.Cleanup(redis.Close)
 
-	c := &Client{t: t, url: "redis://" + redis.Addr()}
-	c.other = c.dial(lock.Config{Prefix: config.Prefix, Logger: slog.New(slog.DiscardHandler)})
+	c := &Client{t: t, link: link{server: redis.Server()}}
+	c.url = sync.OnceValue(c.listen)
+	direct := &link{server: redis.Server()}
+	c.other = c.dial(lock.Config{Prefix: config.Prefix, Dialer: direct.dial, Logger: slog.New(slog.DiscardHandler)})
 	config.Dialer = c.link.dial
 	config.Listeners = append(slices.Clip(config.Listeners), c.census.count)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.NewTextHandler(t.Output(), nil)))
@@ -68,7 +71,7 @@ func NewWith(t testing.TB, config lock.Config) *Client {
 
 func (c *Client) dial(config lock.Config) *lock.Client {
 	c.t.Helper()
-	client, err := config.Dial(c.t.Context(), c.url)
+	client, err := config.Dial(c.t.Context(), "redis://locktest")
 	if err != nil {
 		c.t.Fatalf("locktest: %v", err)
 	}
@@ -77,8 +80,34 @@ func (c *Client) dial(config lock.Config) *lock.Client {
 }
 
 // URL returns the server's address, for code that dials by itself.
-// [Client.Outage] does not reach such clients.
-func (c *Client) URL() string { return c.url }
+// [Client.Outage] does not reach such clients. Under testing/synctest it fails
+// the test, since a socket would stop the bubble's clock.
+func (c *Client) URL() string { return c.url() }
+
+// listen opens a loopback port to the server, and returns its URL.
+func (c *Client) listen() string {
+	// Only a bubble's time has no monotonic reading for Round to drop.
+	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal would ignore that reading
+		c.t.Errorf("locktest: URL needs a socket, which does not work under testing/synctest")
+		return ""
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		c.t.Errorf("locktest: %v", err)
+		return ""
+	}
+	var accepting sync.WaitGroup
+	accepting.Go(func() {
+		for socket, err := listener.Accept(); err == nil; socket, err = listener.Accept() {
+			c.link.server.ServeConn(socket)
+		}
+	})
+	c.t.Cleanup(func() {
+		_ = listener.Close()
+		accepting.Wait()
+	})
+	return "redis://" + listener.Addr().String()
+}
 
 // Busy has another process hold name, which must be free, until free is called or
 // the test ends. That keeps out every kind of lock. The options are the holder's,

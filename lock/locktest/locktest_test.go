@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
@@ -135,4 +136,37 @@ func TestMistakesFailTheTest(t *testing.T) {
 		`locktest: Lose: nobody holds "typo"`,
 		`locktest: Busy: holdfast: "x": lock is busy`,
 	}, r.failures)
+}
+
+func TestOnFakeTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := locktest.New(t)
+		m := c.Mutex("x")
+		free := c.Busy("x")
+		time.AfterFunc(10*time.Minute, free)
+		start := time.Now()
+		h, err := m.Lock(t.Context())
+		harness.Must(t, err)
+		harness.WantWithin(t, "the wait", time.Since(start), 10*time.Minute, 10*time.Minute+time.Second)
+
+		time.Sleep(10 * time.Minute)
+		harness.Must(t, h.Err())
+		c.Lose("x")
+		harness.WantErr(t, h.Unlock(), lock.ErrLost, watchdog.Deleted)
+
+		h = harness.Take(t.Context(), t, m)
+		end := c.Outage()
+		time.Sleep(time.Minute)
+		harness.WantErr(t, h.Err(), lock.ErrLost, watchdog.Unreachable)
+		end()
+		harness.Release(t, harness.Take(t.Context(), t, m))
+	})
+}
+
+func TestURLOnFakeTimeFailsTheTest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &recorder{TB: t}
+		locktest.New(r).URL()
+		harness.Equal(t, "failures", []string{"locktest: URL needs a socket, which does not work under testing/synctest"}, r.failures)
+	})
 }

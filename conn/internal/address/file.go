@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxFile is far more than any bundle of certificates.
@@ -23,19 +24,47 @@ type File struct {
 
 // Lines returns the lines that are not blank, without the white space and the
 // byte order marks that editors put around them.
-func (f File) Lines() (lines []string, _ error) {
-	var data []byte
+func (f File) Lines() ([]string, error) {
+	data, err := f.read()
+	if err != nil {
+		return nil, err
+	}
+	return f.split(data)
+}
+
+// PEM returns the lines as one text, and parts blocks that cat has joined.
+func (f File) PEM() ([]byte, error) {
+	data, err := f.read()
+	if err != nil {
+		return nil, err
+	}
+	const asn1Sequence = 0x30
+	if !utf8.Valid(data) && data[0] == asn1Sequence {
+		return nil, errors.New(f.Setting + ": the file is DER or PKCS #12; convert it to PEM with openssl x509, pkey or pkcs12")
+	}
+	lines, err := f.split(data)
+	return []byte(strings.ReplaceAll(strings.Join(lines, "\n"), "----------BEGIN", "-----\n-----BEGIN")), err
+}
+
+func (f File) read() (data []byte, _ error) {
 	file, err := os.Open(f.Path)
 	if err == nil {
 		defer file.Close()
 		data, err = io.ReadAll(io.LimitReader(file, maxFile+1))
 	}
 	switch pathErr := new(fs.PathError); {
+	case errors.As(err, &pathErr) && Stray(f.Path) != "":
+		return nil, fmt.Errorf("%s: %w (the path %s)", f.Setting, pathErr.Err, Stray(f.Path))
 	case errors.As(err, &pathErr): // as every error of an os.File is
 		return nil, fmt.Errorf("%s: %w", f.Setting, pathErr.Err)
 	case len(data) > maxFile:
 		return nil, errors.New(f.Setting + ": the file is too large")
-	case slices.Contains(data, 0):
+	}
+	return data, nil
+}
+
+func (f File) split(data []byte) (lines []string, _ error) {
+	if slices.Contains(data, 0) {
 		return nil, errors.New(f.Setting + ": the file is UTF-16 or binary; save it as UTF-8 text")
 	}
 	for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\r' || r == '\n' }) {
@@ -44,10 +73,4 @@ func (f File) Lines() (lines []string, _ error) {
 		}
 	}
 	return lines, nil
-}
-
-// PEM returns the lines as one text, and parts blocks that cat has joined.
-func (f File) PEM() ([]byte, error) {
-	lines, err := f.Lines()
-	return []byte(strings.ReplaceAll(strings.Join(lines, "\n"), "----------BEGIN", "-----\n-----BEGIN")), err
 }

@@ -19,7 +19,7 @@ const skipped = `
 	max_redirects max_retries max_retry_backoff min_idle_conns min_retry_backoff pipeline_min_idle_conns pipeline_pool_size
 	pipeline_read_buffer_size pipeline_write_buffer_size pool_fifo pool_size pool_timeout protocol read_only replica_only
 	route_by_latency route_by_latency_tolerance route_randomly sentinel_auth_empty_password unstable_resp3
-	use_disconnected_replicas
+	use_disconnected_replicas dialer_retry_timeout read_buffer_size write_buffer_size
 
 	client_cache
 
@@ -38,8 +38,9 @@ const skipped = `
 	maintposteventrelaxed maintrelaxedtimeout maintrelaxedwindowmax preserveasyncorder proxy resolvedns setlib
 	tcpkeepalive tiebreaker topologyrefreshseconds version writebuffer`
 
-// switches are the parameters whose bare name turns them on.
-var switches = []string{"strict", "trust_replicas"}
+// switches are the parameters whose bare name turns them on, as rueidis reads
+// skip_verify. With an = and no value, as from an unset variable, they are refused.
+var switches = []string{"skip_verify", "ssl", "strict", "tls", "tls_verify_node_host", "trust_replicas"}
 
 // parameter applies one parameter, whose name may be in any letter case.
 func (p *urlParser) parameter(name, value string) {
@@ -151,8 +152,8 @@ func (p *urlParser) refuse(name, value string) {
 // boolean returns "true" or "false".
 func (p *urlParser) boolean(name, value string) string {
 	value = strings.ToLower(value)
-	yes := slices.Contains([]string{"true", "1", "yes", "on"}, value)
-	p.require(yes || slices.Contains([]string{"false", "0", "no", "off"}, value), name+" takes true or false")
+	yes := slices.Contains([]string{"true", "t", "1", "yes", "y", "on"}, value)
+	p.require(yes || slices.Contains([]string{"false", "f", "0", "no", "n", "off"}, value), name+" takes true or false")
 	return strconv.FormatBool(yes)
 }
 

@@ -25,6 +25,8 @@ type Target struct {
 	User, Password string
 	OneWordLogin   bool // the URL has word@host, and Password is that word
 
+	PlusInQuery bool // a parameter has a +, which was read as a space
+
 	Master                         string // the name that the sentinels know the primary by
 	SentinelUser, SentinelPassword string
 	SentinelLoginOptional          bool // it is the data nodes' login, which a sentinel may not want
@@ -62,11 +64,10 @@ type TLSOptions struct {
 // passwords and quotes them. Its errors quote nothing but a parameter's name.
 func Parse(raw string) (Target, error) {
 	p := urlParser{Target: Target{Network: "tcp"}}
-	const space, quotes = " \t\r\n\ufeff", `"'`
-	// A quote at the end alone belongs to a password.
-	if raw = strings.Trim(raw, space); strings.IndexAny(raw, quotes) == 0 {
-		raw = strings.Trim(raw, space+quotes)
-	}
+	raw = unwrap(raw)
+	program, _, _ := strings.Cut(strings.TrimPrefix(raw, "$ "), " -")
+	p.require(!strings.HasSuffix(program, "-cli") || program == raw || strings.ContainsAny(program, ":@="),
+		"it is a redis-cli command; give only the URL after -u, with rediss:// in place of --tls")
 	if isOptionList(raw) {
 		p.optionList(raw)
 	} else {
@@ -135,8 +136,13 @@ func (p *urlParser) nextURL() (first string) {
 	return s
 }
 
+const textBeforeScheme = "there is text before the scheme; give only the URL"
+
 func (p *urlParser) url(s string) {
+	p.require(!strings.HasSuffix(s, ":") || p.rest == "", textBeforeScheme) // as in YAML's url: redis://…
 	scheme, rest := cutScheme(s)
+	before, _, hasScheme := strings.Cut(s, "://")
+	p.require(!hasScheme || !strings.ContainsAny(before, "="+space), textBeforeScheme)
 	p.require(scheme != "" || rest == s, "the scheme is not redis, rediss, valkey, valkeys, unix or redis+sentinel")
 	if scheme == "" && strings.HasPrefix(s, "/") && !strings.HasPrefix(s, "//") && !strings.Contains(s, "@") {
 		scheme = "unix"
@@ -154,6 +160,12 @@ func (p *urlParser) url(s string) {
 		if !hasValue && slices.Contains(switches, strings.ToLower(name)) {
 			value = "true"
 		}
+		if strings.Contains(value, "+") {
+			// go-redis, rueidis and redis-py read a space. Earlier releases read a
+			// plus, so in a prefix a guess could give two processes different locks.
+			p.require(!strings.EqualFold(name, "keyPrefix"), "a + in keyPrefix is ambiguous; write %2B for a plus, or %20 for a space")
+			value, p.PlusInQuery = strings.ReplaceAll(value, "+", " "), true
+		}
 		if name == "addr" {
 			more = append(more, p.unescape(value))
 		} else if pair != "" {
@@ -169,7 +181,7 @@ func (p *urlParser) url(s string) {
 	}
 	hosts, path, _ := strings.Cut(s, "/")
 	for _, host := range append(strings.Split(hosts, ","), more...) {
-		p.host(host, sentinel)
+		p.host(host, defaultPort(sentinel, false))
 	}
 	if name, db, _ := strings.Cut(path, "/"); sentinel && (p.Master == "" || p.Master == p.unescape(name) && fragment == "") {
 		p.Master, path = p.unescape(name), db
@@ -217,8 +229,9 @@ func (p *urlParser) optionList(s string) {
 		p.rest = rest
 	}
 	p.require(hosts != nil, "the host is missing")
+	p.TLS = p.TLS || slices.ContainsFunc(hosts, isAzureManaged)
 	for _, host := range hosts {
-		p.host(host, p.Master != "")
+		p.host(host, defaultPort(p.Master != "", p.usesTLS()))
 	}
 	if p.Master != "" && p.SentinelPassword == "" && p.Password != "" {
 		p.SentinelUser, p.SentinelPassword, p.SentinelLoginOptional = cmp.Or(p.SentinelUser, p.User), p.Password, true
@@ -243,14 +256,32 @@ func (p *urlParser) finish() {
 	p.require(err == nil, "the database is not a number")
 	p.DB = int(db)
 
+	p.require(Stray(p.KeyPrefix) == "", "keyPrefix "+Stray(p.KeyPrefix))
 	p.TrustReplicas, p.Strict = p.trustReplicas == "true", p.strict == "true"
 
 	if strings.HasPrefix(p.scheme, "rediss") {
 		p.set("TLS", &p.tls, "true")
 	}
-	// Who asks for TLS's protection must not get a connection without it.
-	p.TLS = p.tls == "true" || p.tls == "" && (p.TLS || p.TLSOptions != TLSOptions{})
+	p.TLS = p.usesTLS()
 	p.TLSOptions.SkipVerify, p.TLSOptions.SkipName = p.skipVerify == "true", p.checkName == "false"
+}
+
+// usesTLS is true unless TLS was refused by name, or nothing asks for its protection.
+func (p *urlParser) usesTLS() bool {
+	implied := p.TLS || p.TLSOptions != TLSOptions{} || slices.ContainsFunc(p.Addrs, isAzureTLSPort)
+	return p.tls == "true" || p.tls == "" && implied
+}
+
+// defaultPort is the port of a host that has none. Only in StackExchange.Redis's
+// form does TLS change it.
+func defaultPort(sentinel, listWithTLS bool) string {
+	switch {
+	case sentinel:
+		return "26379"
+	case listWithTLS:
+		return "6380"
+	}
+	return "6379"
 }
 
 func (p *urlParser) set(name string, setting *string, value string) {
@@ -259,18 +290,18 @@ func (p *urlParser) set(name string, setting *string, value string) {
 	*setting = value
 }
 
-func (p *urlParser) host(s string, sentinel bool) {
+func (p *urlParser) host(s, defaultPort string) {
 	s = strings.TrimSpace(s)
 	host, port, err := net.SplitHostPort(s)
-	if err != nil && sentinel {
-		host, port, err = net.SplitHostPort(s + ":26379")
-	} else if err != nil {
-		host, port, err = net.SplitHostPort(s + ":6379")
+	if err != nil {
+		host, port, err = net.SplitHostPort(s + ":" + defaultPort)
 	}
 	host = p.unescape(host) // an IPv6 zone is written %25eth0
 	p.require(!strings.Contains(s, "="), "in a URL, parameters follow a ?; the form host,name=value has no scheme")
-	p.require(err == nil && s != "" && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || strings.ContainsRune("@[]", r) }),
-		"the host is missing or malformed; an IPv6 address goes in brackets")
+	p.require(s != "", "the host is missing")
+	p.require(!strings.ContainsAny(s, space+quotes), "the host has a space, a quote or a line end in it")
+	p.require(err == nil && !strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || strings.ContainsRune("@[]", r) }),
+		"the host is malformed; an IPv6 address goes in brackets")
 	n, err := strconv.ParseUint(port, 10, 16)
 	p.require(err == nil && n > 0, "the port is not a number from 1 to 65535")
 	if addr := net.JoinHostPort(cmp.Or(host, "localhost"), port); !slices.Contains(p.Addrs, addr) {

@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -20,10 +21,12 @@ const (
 	clockCheck = 250 * time.Millisecond
 	// leftoverCheck paces the search for processes that outlive the command.
 	leftoverCheck = 25 * time.Millisecond
+	// quietLinger is how long they may keep the lock before the user is told.
+	quietLinger = time.Second
 )
 
 // Guard is the guard process's main function. Its arguments are the numbers of
-// the two pipes and the witness's socket, which [Run] left open for it.
+// the two pipes and the witness's socket, which [Prepare] left open for it.
 func Guard(args []string) error {
 	if len(args) != 3 {
 		return errors.New("the guard is started by holdfast run")
@@ -39,12 +42,15 @@ func Guard(args []string) error {
 	NotifyEnding(make(chan os.Signal, 1))
 
 	orders, reports := gob.NewDecoder(in), gob.NewEncoder(out)
+	w := newWitness(shell)
 	var l launch
-	if err := orders.Decode(&l); err != nil {
+	if err := orders.Decode(&l); errors.Is(err, io.EOF) {
+		return nil // holdfast ended without the lock
+	} else if err != nil {
 		return fmt.Errorf("reading the command: %w", err)
 	}
-	g := &guard{grace: l.Grace, reports: reports, termed: map[int]bool{}}
-	g.report(report{Event: finished, Result: g.run(l, orders, shell)})
+	g := &guard{grace: l.Grace, reports: reports, witness: w, termed: map[int]bool{}}
+	g.report(report{Event: finished, Result: g.run(l, orders)})
 	return nil
 }
 
@@ -69,13 +75,17 @@ type guard struct {
 	termedAll bool         // TERM was broadcast
 	signalled bool         // the command was asked to end, or died of a signal
 	exited    bool
+	outlived  bool // the command has ended, and other processes of it have not
+	// lateSignal asked those processes to end. The command never got it, so its
+	// exit code does not tell that the work was cut short.
+	lateSignal syscall.Signal
 }
 
 // report drops its error: the guard's work goes on when holdfast is gone.
 func (g *guard) report(r report) { _ = g.reports.Encode(r) }
 
 // run starts the command and returns when nothing of it is left.
-func (g *guard) run(l launch, orders *gob.Decoder, witnessShell *os.File) Result {
+func (g *guard) run(l launch, orders *gob.Decoder) Result {
 	killAt := l.Deadline.local()
 	if until(killAt) <= g.grace {
 		return Result{Cut: true}
@@ -84,7 +94,7 @@ func (g *guard) run(l launch, orders *gob.Decoder, witnessShell *os.File) Result
 	if g.group, result.StartErr = start(l); result.StartErr != 0 {
 		return result
 	}
-	g.witness = newWitness(witnessShell)
+	g.witness.begin()
 	go g.enforce(killAt, receive[order](orders))
 	g.report(report{Event: started, Group: g.group})
 
@@ -97,18 +107,38 @@ func (g *guard) run(l launch, orders *gob.Decoder, witnessShell *os.File) Result
 	g.update(func() { g.exited, g.signalled = true, g.signalled || status.Signaled() })
 	g.report(report{Event: exited})
 
-	for g.hasLeftovers() {
-		time.Sleep(leftoverCheck)
+	if late := g.awaitLeftovers(); late != 0 && result.Code == 0 && result.Signal == 0 {
+		result.Signal = late
 	}
 	result.Cut = g.cut.Load()
 	return result
 }
 
+// awaitLeftovers returns when no process of the command is left. Its result is the
+// signal that asked them to end after the command had, or 0.
+func (g *guard) awaitLeftovers() syscall.Signal {
+	for waited := time.Duration(0); g.hasLeftovers(); waited += leftoverCheck {
+		g.mu.Lock()
+		g.outlived = true
+		ending := g.signalled || g.cut.Load()
+		g.mu.Unlock()
+		if waited == quietLinger && !ending {
+			g.report(report{Event: lingering, Processes: descendants()})
+		}
+		time.Sleep(leftoverCheck)
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.lateSignal
+}
+
 func start(l launch) (int, syscall.Errno) {
-	attr := &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: []uintptr{0, 1, 2},
-		Sys:   &syscall.SysProcAttr{Setpgid: true, Foreground: l.Foreground},
+	attr := &syscall.ProcAttr{Env: l.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true}}
+	if l.Foreground {
+		// Standard input may be another terminal than the controlling one.
+		tty := openTerminal()
+		defer tty.close()
+		attr.Sys.Foreground, attr.Sys.Ctty = tty.exists(), int(tty.file.Fd())
 	}
 	adoptOrphans()
 	dieWithParent(attr.Sys)
@@ -180,10 +210,13 @@ func (g *guard) relay(sig syscall.Signal) {
 		_ = syscall.Kill(-g.group, sig)
 		return
 	}
+	// A broadcast can end the leftovers before the witness has answered.
+	g.update(func() { g.noteIfLate(sig) })
 	go func() {
 		broadcast := g.witness.take(sig)
 		g.update(func() {
 			if !broadcast {
+				g.noteIfLate(sig)
 				_ = syscall.Kill(-g.group, sig)
 			}
 			if slices.Contains(ending, sig) {
@@ -195,6 +228,14 @@ func (g *guard) relay(sig syscall.Signal) {
 			}
 		})
 	}()
+}
+
+// noteIfLate records a signal that only the command's leftovers get. The caller
+// holds mu.
+func (g *guard) noteIfLate(sig syscall.Signal) {
+	if g.outlived && !g.signalled && slices.Contains(ending, sig) {
+		g.lateSignal = sig
+	}
 }
 
 // update changes the state, and ends what an interrupted command has left

@@ -20,17 +20,16 @@ import (
 	"time"
 )
 
-// GuardName is the guard's argv[0]. A program that calls [Run] must call
+// GuardName is the guard's argv[0]. A program that calls [Prepare] must call
 // [Guard] when it is started under this name. It leaves out "holdfast" so that
 // killing holdfast by name spares the guard.
 const GuardName = "lease-guard"
 
-// ErrGuardDied is the error of a [Run] whose guard was killed.
+// ErrGuardDied is the error of a [Job.Run] whose guard was killed.
 var ErrGuardDied = errors.New("the guard process died, so the command was killed")
 
 // Spec describes a command and the lease that it runs under.
 type Spec struct {
-	Self string // see [Self]
 	Path string
 	Args []string // with argv[0]
 	Env  []string
@@ -44,13 +43,16 @@ type Spec struct {
 	// Suspending is called before Ctrl-Z stops this process, with the time
 	// left until the command gets TERM.
 	Suspending func(left time.Duration)
+	// Lingering is called once, if processes have outlived the command for a
+	// while. It gets those that this system can list.
+	Lingering func([]Process)
 }
 
 // Result says how a command ended.
 type Result struct {
 	StartErr syscall.Errno  // why it could not be executed, or 0
 	Code     int            // its exit code, unless Signal is set
-	Signal   syscall.Signal // the signal that ended it, or 0
+	Signal   syscall.Signal // the signal that ended it or the work that it left running, or 0
 	Cut      bool           // the guard ended it, or found it too late to start
 	// Interrupted is set if one of Spec.Signals was passed on to it.
 	Interrupted bool
@@ -59,13 +61,8 @@ type Result struct {
 	Keyboard bool
 }
 
-// IsTerminal reports whether f is a terminal. The ioctl that would tell needs
-// package unsafe, so any character device but the null device passes.
-func IsTerminal(f *os.File) bool {
-	info, err := f.Stat()
-	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
-		return false
-	}
-	null, err := os.Stat(os.DevNull)
-	return err != nil || !os.SameFile(info, null)
+// Process is one that the command has left running.
+type Process struct {
+	PID  int
+	Name string
 }

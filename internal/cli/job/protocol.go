@@ -13,7 +13,7 @@ import (
 // guard.
 type launch struct {
 	Path       string
-	Args       []string
+	Args, Env  []string
 	Foreground bool // give the command the terminal
 	Grace      time.Duration
 	Deadline   deadline
@@ -27,19 +27,21 @@ type order struct {
 
 // report is a message from the guard.
 type report struct {
-	Event  event
-	Group  int            // started
-	Signal syscall.Signal // stopped
-	Result Result         // finished
+	Event     event
+	Group     int            // started
+	Signal    syscall.Signal // stopped
+	Processes []Process      // lingering
+	Result    Result         // finished
 }
 
 type event uint8
 
 const (
-	started  event = iota
-	stopped        // the command was stopped by a signal
-	exited         // the command has ended; what it started may live on
-	finished       // nothing is left
+	started   event = iota
+	stopped         // the command was stopped by a signal
+	exited          // the command has ended; what it started may live on
+	lingering       // what it started has lived on for a while
+	finished        // nothing is left
 )
 
 // receive delivers a pipe's messages, and closes the channel when it ends.

@@ -12,52 +12,84 @@ import (
 	"time"
 )
 
-// Supported reports whether [Run] works on this system.
+// Supported reports whether [Prepare] works on this system.
 const Supported = true
 
 // stopDelay is how long a stop signal that this process sends itself is given
 // to take effect. The kernel drops it if no shell could resume the process.
 const stopDelay = 100 * time.Millisecond
 
-// Run runs the command on this process's standard streams, and returns once it
-// and the processes that it left behind have ended. After [ErrGuardDied] some
-// may still be dying, so the lock must be left to run out. After any other
-// error the command has not started.
-func Run(spec Spec) (Result, error) {
-	// The orphans of a guard that is killed are to come here. They could not be
-	// told from those of a shell that became this process by exec.
-	adopting := !hasChildren()
-	if adopting {
+// A Job is a guard that waits for its command.
+type Job struct {
+	guard           *os.Process
+	orders, reports *os.File
+	stopWitness     func()
+	adopting        bool // the orphans of a guard that is killed come to this process
+}
+
+// Prepare starts the guard, which takes about as long as getting a free lock, and
+// so is done meanwhile. self is the path of this program: see [Self]. The caller
+// must call [Job.Close].
+func Prepare(self string) (*Job, error) {
+	// A guard's orphans could not be told from those of a shell that became this
+	// process by exec.
+	j := &Job{adopting: !hasChildren()}
+	if j.adopting {
 		adoptOrphans()
 	}
-
-	witness, stopWitness, err := startWitness()
-	if err != nil {
-		return Result{}, err
+	if err := j.start(self); err != nil {
+		j.Close()
+		return nil, fmt.Errorf("starting the guard: %w", err)
 	}
-	defer stopWitness()
+	return j, nil
+}
+
+func (j *Job) start(self string) (err error) {
+	var witness, in, out int
+	if witness, j.stopWitness, err = startWitness(); err != nil {
+		return err
+	}
 	defer syscall.Close(witness)
-	orders, guardIn, err := guardPipe(false)
-	if err != nil {
-		return Result{}, err
+	if j.orders, in, err = guardPipe(false); err != nil {
+		return err
 	}
-	defer orders.Close()
-	reports, guardOut, err := guardPipe(true)
-	if err != nil {
-		return Result{}, err
+	defer syscall.Close(in)
+	if j.reports, out, err = guardPipe(true); err != nil {
+		return err
 	}
-	defer reports.Close()
+	defer syscall.Close(out)
+	argv := []string{GuardName, strconv.Itoa(in), strconv.Itoa(out), strconv.Itoa(witness)}
+	j.guard, err = os.StartProcess(self, argv, &os.ProcAttr{
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Sys:   &syscall.SysProcAttr{Setpgid: true},
+	})
+	return err
+}
 
-	guard, err := startGuard(spec, guardIn, guardOut, witness)
-	if err != nil {
-		return Result{}, fmt.Errorf("starting the guard: %w", err)
+// Close ends the guard and the witness. It must not be called during Run.
+func (j *Job) Close() {
+	_ = j.orders.Close()
+	_ = j.reports.Close()
+	if j.stopWitness != nil {
+		j.stopWitness()
 	}
-	s := &supervisor{Spec: spec, guard: guard, pipe: orders, orders: gob.NewEncoder(orders), tty: openTerminal()}
+	if j.guard != nil {
+		_ = j.guard.Kill() // it has no command, or has made its last report
+		_, _ = j.guard.Wait()
+	}
+}
+
+// Run runs the command on this process's standard streams, and returns once it
+// and the processes that it left behind have ended. Its only error is
+// [ErrGuardDied]. Some may then still be dying, so the lock must be left to run
+// out. Run may be called once.
+func (j *Job) Run(spec Spec) (Result, error) {
+	s := &supervisor{Spec: spec, guard: j.guard, pipe: j.orders, orders: gob.NewEncoder(j.orders), tty: openTerminal()}
 	defer s.tty.close()
-	result, err := s.supervise(receive[report](gob.NewDecoder(reports)))
-	_, _ = guard.Wait() // its last report has said all there is to know
+	result, err := s.supervise(receive[report](gob.NewDecoder(j.reports)))
 	if err != nil {
-		killOrphans(s.group, adopting)
+		_, _ = j.guard.Wait() // its orphans are then this process's
+		killOrphans(s.group, j.adopting)
 	}
 	s.tty.reclaim(s.group)
 	return result, err
@@ -102,17 +134,6 @@ func guardPipe(read bool) (ours *os.File, theirs int, err error) {
 	return os.NewFile(uintptr(fds[0]), "pipe"), fds[1], nil
 }
 
-func startGuard(spec Spec, in, out, witness int) (*os.Process, error) {
-	defer syscall.Close(in)
-	defer syscall.Close(out)
-	argv := []string{GuardName, strconv.Itoa(in), strconv.Itoa(out), strconv.Itoa(witness)}
-	return os.StartProcess(spec.Self, argv, &os.ProcAttr{
-		Env:   spec.Env,
-		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
-		Sys:   &syscall.SysProcAttr{Setpgid: true},
-	})
-}
-
 // supervisor is holdfast's side of a running job.
 type supervisor struct {
 	Spec
@@ -136,7 +157,7 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 
 	// A failed write means that the guard is gone, which reports will show.
 	_ = s.orders.Encode(launch{
-		Path: s.Path, Args: s.Args, Grace: s.Grace,
+		Path: s.Path, Args: s.Args, Env: s.Env, Grace: s.Grace,
 		Foreground: interactive() && s.tty.isOurs(),
 		Deadline:   newDeadline(s.Deadline()),
 	})
@@ -171,6 +192,8 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 				s.stopped(r.Signal)
 			case r.Event == exited:
 				hadTerminal = s.tty.reclaim(s.group)
+			case r.Event == lingering:
+				s.Lingering(r.Processes)
 			case r.Event == finished:
 				r.Result.Interrupted = interrupted
 				r.Result.Keyboard = hadTerminal && !interrupted && r.Result.Signal == syscall.SIGINT

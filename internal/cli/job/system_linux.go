@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -20,7 +21,10 @@ func adoptOrphans() {
 func dieWithParent(command *syscall.SysProcAttr) { command.Pdeathsig = syscall.SIGKILL }
 
 // process is the start of /proc/PID/stat.
-type process struct{ parent, group, session, foreground int }
+type process struct {
+	name                               string
+	parent, group, session, foreground int
+}
 
 func readProcess(pid string) (process, error) {
 	stat, err := os.ReadFile("/proc/" + pid + "/stat")
@@ -32,8 +36,10 @@ func readProcess(pid string) (process, error) {
 		state string
 		tty   int
 	)
-	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-	_, err = fmt.Sscan(string(afterName), &state, &p.parent, &p.group, &p.session, &tty, &p.foreground)
+	nameEnd := bytes.LastIndexByte(stat, ')') + 1
+	_, name, _ := strings.Cut(string(stat[:nameEnd]), "(")
+	p.name = strings.TrimSuffix(name, ")")
+	_, err = fmt.Sscan(string(stat[nameEnd:]), &state, &p.parent, &p.group, &p.session, &tty, &p.foreground)
 	return p, err
 }
 
@@ -53,31 +59,46 @@ func foregroundGroup() int {
 	return self.foreground
 }
 
-// strayGroups returns the groups, other than main, that this process's
-// descendants have made, as timeout and interactive shells do. A descendant in
-// another session is a daemon, and no longer part of the command.
-func strayGroups(main int) []int {
+// family returns this process's descendants, and every process of its session. A
+// descendant in another session is a daemon, and no longer part of the command.
+func family() (descendants []int, session map[int]process) {
 	self, ok := readSelf()
 	if !ok {
-		return nil
+		return nil, nil
 	}
 	entries, _ := os.ReadDir("/proc")
 	children := map[int][]int{}
-	processes := map[int]process{}
+	session = map[int]process{}
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
 			continue
 		}
 		if p, err := readProcess(entry.Name()); err == nil && p.session == self.session {
-			processes[pid] = p
+			session[pid] = p
 			children[p.parent] = append(children[p.parent], pid)
 		}
 	}
-	var groups []int
-	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
-		pid := queue[0]
-		queue = append(queue, children[pid]...)
+	descendants = children[os.Getpid()]
+	for i := 0; i < len(descendants); i++ {
+		descendants = append(descendants, children[descendants[i]]...)
+	}
+	return descendants, session
+}
+
+func descendants() (list []Process) {
+	pids, processes := family()
+	for _, pid := range pids {
+		list = append(list, Process{pid, processes[pid].name})
+	}
+	return list
+}
+
+// strayGroups returns the groups, other than main, that this process's
+// descendants have made, as timeout and interactive shells do.
+func strayGroups(main int) (groups []int) {
+	pids, processes := family()
+	for _, pid := range pids {
 		// A group led from outside the command is somebody else's to end.
 		group := processes[pid].group
 		if _, led := processes[group]; group != main && (group == pid || !led) && !slices.Contains(groups, group) {

@@ -23,3 +23,5 @@ func foregroundGroup() int {
 
 // strayGroups finds none: without adoption, descendants cannot be traced.
 func strayGroups(int) []int { return nil }
+
+func descendants() []Process { return nil }

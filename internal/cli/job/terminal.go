@@ -27,6 +27,14 @@ func (t *terminal) close() {
 	}
 }
 
+// IsTerminal reports whether f is a terminal. It asks for the window's size, but
+// gives no place for the answer, which would need package unsafe. Only a terminal
+// gets as far as to find that out.
+func IsTerminal(f *os.File) bool {
+	_, _, errno := syscall.Syscall(syscall.SYS_IOCTL, f.Fd(), syscall.TIOCGWINSZ, 0)
+	return errno == syscall.EFAULT
+}
+
 // interactive reports whether the command gets the terminal from the start.
 // In a pipeline it gets it only when it asks, since a pager may need it.
 func interactive() bool { return IsTerminal(os.Stdin) && IsTerminal(os.Stdout) }

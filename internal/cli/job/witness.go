@@ -70,13 +70,23 @@ func startWitness() (socket int, stop func(), err error) {
 	return socket, stop, nil
 }
 
-// newWitness starts the count. The command must be running by now: a signal
-// that came earlier has missed it, and has killed the shell.
+// newWitness has the shell ignore signals until [witness.begin].
 func newWitness(shell *os.File) *witness {
+	w := &witness{shell: shell, taken: map[syscall.Signal]int{}}
+	w.trap("trap '' %d\n")
+	return w
+}
+
+// begin starts the count. The command must be running by now: a signal that came
+// earlier has missed it.
+func (w *witness) begin() { w.trap("trap 'seen%d=$((seen%[1]d + 1))' %[1]d\n") }
+
+func (w *witness) trap(format string) {
+	var lines []byte
 	for _, sig := range witnessed {
-		fmt.Fprintf(shell, "trap 'seen%d=$((seen%[1]d + 1))' %[1]d\n", int(sig))
+		lines = fmt.Appendf(lines, format, int(sig))
 	}
-	return &witness{shell: shell, taken: map[syscall.Signal]int{}}
+	_, _ = w.shell.Write(lines) // a dead witness has seen nothing
 }
 
 // count returns how often sig has been broadcast, a broadcast under way included.

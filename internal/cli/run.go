@@ -240,19 +240,18 @@ func (r *runCommand) cannotStart(cause error) (int, error) {
 // lockAndRun reports a signal that came before the command started as if the
 // command had died of it.
 func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
+	// The guard starts while the lock is being taken.
+	prepared, err := job.Prepare(r.self)
+	if err != nil {
+		return job.Result{}, err
+	}
+	defer prepared.Close()
+
 	renewed := newNudge()
 	cfg.Listeners = []watchdog.Listener{func(watchdog.Event) { renewed.send() }}
 	signals := make(chan os.Signal, 8)
 	job.NotifyEnding(signals)
 	ctx, stopWatching := cancelOnSignal(signals)
-
-	// The guard starts while the lock is being taken.
-	prepared, err := job.Prepare(r.self)
-	if err != nil {
-		stopWatching()
-		return job.Result{}, err
-	}
-	defer prepared.Close()
 
 	client, held, err := r.connectAndLock(ctx, cfg)
 	sig := stopWatching()

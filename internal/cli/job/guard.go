@@ -3,7 +3,7 @@
 package job
 
 import (
-	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +41,7 @@ func Guard(args []string) error {
 	// not ignored, because the command would inherit being ignored.
 	NotifyEnding(make(chan os.Signal, 1))
 
-	orders, reports := gob.NewDecoder(in), gob.NewEncoder(out)
+	orders, reports := json.NewDecoder(in), json.NewEncoder(out)
 	w := newWitness(shell)
 	var l launch
 	if err := orders.Decode(&l); errors.Is(err, io.EOF) {
@@ -65,7 +65,7 @@ func inheritedPipe(arg string) (*os.File, error) {
 
 type guard struct {
 	grace   time.Duration
-	reports *gob.Encoder
+	reports *json.Encoder
 	witness *witness
 	group   int         // the command's process id, and so its group's
 	cut     atomic.Bool // the lease is over
@@ -85,7 +85,7 @@ type guard struct {
 func (g *guard) report(r report) { _ = g.reports.Encode(r) }
 
 // run starts the command and returns when nothing of it is left.
-func (g *guard) run(l launch, orders *gob.Decoder) Result {
+func (g *guard) run(l launch, orders *json.Decoder) Result {
 	killAt := l.Deadline.local()
 	if until(killAt) <= g.grace {
 		return Result{Cut: true}
@@ -133,7 +133,8 @@ func (g *guard) awaitLeftovers() syscall.Signal {
 }
 
 func start(l launch) (int, syscall.Errno) {
-	attr := &syscall.ProcAttr{Env: l.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true}}
+	path, args := string(l.Path), convert[string](l.Args)
+	attr := &syscall.ProcAttr{Env: convert[string](l.Env), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true}}
 	if l.Foreground {
 		// Standard input may be another terminal than the controlling one.
 		tty := openTerminal()
@@ -142,10 +143,10 @@ func start(l launch) (int, syscall.Errno) {
 	}
 	adoptOrphans()
 	dieWithParent(attr.Sys)
-	pid, err := syscall.ForkExec(l.Path, l.Args, attr)
+	pid, err := syscall.ForkExec(path, args, attr)
 	if errors.Is(err, syscall.ENOEXEC) {
 		// As in a shell, a script may leave out its #! line.
-		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "--", l.Path}, l.Args[1:]...), attr)
+		pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", "--", path}, args[1:]...), attr)
 	}
 	var errno syscall.Errno
 	if err != nil && !errors.As(err, &errno) {

@@ -3,7 +3,7 @@
 package job
 
 import (
-	"encoding/gob"
+	"encoding/json"
 	"syscall"
 	"time"
 )
@@ -12,11 +12,22 @@ import (
 // here, not in the guard's own, so that killing the command by name spares the
 // guard.
 type launch struct {
-	Path       string
-	Args, Env  []string
+	Path       text
+	Args, Env  []text
 	Foreground bool // give the command the terminal
 	Grace      time.Duration
 	Deadline   deadline
+}
+
+// text carries any bytes, where a string in JSON must be UTF-8.
+type text []byte
+
+func convert[To, From string | text](list []From) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = To(item)
+	}
+	return converted
 }
 
 // order is each later message to the guard. One field is set.
@@ -45,7 +56,7 @@ const (
 )
 
 // receive delivers a pipe's messages, and closes the channel when it ends.
-func receive[T order | report](pipe *gob.Decoder) <-chan T {
+func receive[T order | report](pipe *json.Decoder) <-chan T {
 	messages := make(chan T)
 	go func() {
 		defer close(messages)

@@ -3,7 +3,7 @@
 package job
 
 import (
-	"encoding/gob"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/signal"
@@ -21,9 +21,8 @@ const stopDelay = 100 * time.Millisecond
 
 // A Job is a guard that waits for its command.
 type Job struct {
-	guard           *os.Process
+	guard, witness  child
 	orders, reports *os.File
-	stopWitness     func()
 	adopting        bool // the orphans of a guard that is killed come to this process
 }
 
@@ -45,11 +44,13 @@ func Prepare(self string) (*Job, error) {
 }
 
 func (j *Job) start(self string) (err error) {
-	var witness, in, out int
-	if witness, j.stopWitness, err = startWitness(); err != nil {
+	guardEnd, shellEnd, err := witnessSockets()
+	if err != nil {
 		return err
 	}
-	defer syscall.Close(witness)
+	defer syscall.Close(guardEnd)
+	defer syscall.Close(shellEnd)
+	var in, out int
 	if j.orders, in, err = guardPipe(false); err != nil {
 		return err
 	}
@@ -58,25 +59,26 @@ func (j *Job) start(self string) (err error) {
 		return err
 	}
 	defer syscall.Close(out)
-	argv := []string{GuardName, strconv.Itoa(in), strconv.Itoa(out), strconv.Itoa(witness)}
-	j.guard, err = os.StartProcess(self, argv, &os.ProcAttr{
-		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
-		Sys:   &syscall.SysProcAttr{Setpgid: true},
-	})
-	return err
+
+	argv := []string{GuardName, strconv.Itoa(in), strconv.Itoa(out), strconv.Itoa(guardEnd)}
+	if j.guard, err = startChild(self, argv, os.Environ(), 0, 1, 2); err != nil {
+		return err
+	}
+	// The shell must not keep the guard's ends open, or nobody would see them close.
+	for _, fd := range []int{in, out, guardEnd} {
+		syscall.CloseOnExec(fd)
+	}
+	j.witness = startWitness(shellEnd)
+	return nil
 }
 
-// Close ends the guard and the witness. It must not be called during Run.
+// Close ends the guard, which has no command or has made its last report, and the
+// witness. It must not be called during Run.
 func (j *Job) Close() {
 	_ = j.orders.Close()
 	_ = j.reports.Close()
-	if j.stopWitness != nil {
-		j.stopWitness()
-	}
-	if j.guard != nil {
-		_ = j.guard.Kill() // it has no command, or has made its last report
-		_, _ = j.guard.Wait()
-	}
+	j.witness.end()
+	j.guard.end()
 }
 
 // Run runs the command on this process's standard streams, and returns once it
@@ -84,11 +86,11 @@ func (j *Job) Close() {
 // [ErrGuardDied]. Some may then still be dying, so the lock must be left to run
 // out. Run may be called once.
 func (j *Job) Run(spec Spec) (Result, error) {
-	s := &supervisor{Spec: spec, guard: j.guard, pipe: j.orders, orders: gob.NewEncoder(j.orders), tty: openTerminal()}
+	s := &supervisor{Spec: spec, guard: j.guard, pipe: j.orders, orders: json.NewEncoder(j.orders), tty: openTerminal()}
 	defer s.tty.close()
-	result, err := s.supervise(receive[report](gob.NewDecoder(j.reports)))
+	result, err := s.supervise(receive[report](json.NewDecoder(j.reports)))
 	if err != nil {
-		_, _ = j.guard.Wait() // its orphans are then this process's
+		j.guard.end() // once it is reaped, its orphans are this process's
 		killOrphans(s.group, j.adopting)
 	}
 	s.tty.reclaim(s.group)
@@ -137,9 +139,9 @@ func guardPipe(read bool) (ours *os.File, theirs int, err error) {
 // supervisor is holdfast's side of a running job.
 type supervisor struct {
 	Spec
-	guard  *os.Process
+	guard  child
 	pipe   *os.File
-	orders *gob.Encoder
+	orders *json.Encoder
 	tty    *terminal
 	group  int
 
@@ -157,7 +159,7 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 
 	// A failed write means that the guard is gone, which reports will show.
 	_ = s.orders.Encode(launch{
-		Path: s.Path, Args: s.Args, Env: s.Env, Grace: s.Grace,
+		Path: text(s.Path), Args: convert[text](s.Args), Env: convert[text](s.Env), Grace: s.Grace,
 		Foreground: interactive() && s.tty.isOurs(),
 		Deadline:   newDeadline(s.Deadline()),
 	})
@@ -170,7 +172,7 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 		case <-s.Stop:
 			s.Stop = nil
 			_ = s.pipe.Close()
-			_ = s.guard.Signal(syscall.SIGCONT) // in case someone stopped it
+			s.guard.signal(syscall.SIGCONT) // in case someone stopped it
 		case sig := <-s.Signals:
 			interrupted = true
 			s.signal(sig)

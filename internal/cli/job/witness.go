@@ -35,39 +35,24 @@ type witness struct {
 	taken map[syscall.Signal]int
 }
 
-// startWitness returns the socket to a new witness, for the guard to inherit.
-// The shell exits when that is closed, or by stop.
-func startWitness() (socket int, stop func(), err error) {
+// witnessSockets returns the two ends of a connection. The next process to start
+// inherits the guard's.
+func witnessSockets() (guardEnd, shellEnd int, err error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
-		return 0, nil, os.NewSyscallError("socketpair", err)
+		return 0, 0, os.NewSyscallError("socketpair", err)
 	}
-	// The shell must not inherit the guard's end, or it would never see it close.
-	syscall.CloseOnExec(fds[0])
+	_ = syscall.SetNonblock(fds[0], true) // which gives it deadlines
 	syscall.CloseOnExec(fds[1])
-	defer syscall.Close(fds[0])
-	stdio := os.NewFile(uintptr(fds[1]), "witness")
-	defer stdio.Close()
+	return fds[0], fds[1], nil
+}
 
-	stop = func() {}
-	shell, err := os.StartProcess("/bin/sh", []string{"sh", "-s", "signal-witness"}, &os.ProcAttr{
-		Env:   []string{},
-		Files: []*os.File{stdio, stdio, nil},
-		Sys:   &syscall.SysProcAttr{Setpgid: true},
-	})
-	if err == nil {
-		stop = func() {
-			_ = shell.Kill()
-			_, _ = shell.Wait()
-		}
-	}
-	// A duplicate is inherited.
-	if socket, err = syscall.Dup(fds[0]); err != nil {
-		stop()
-		return 0, nil, os.NewSyscallError("dup", err)
-	}
-	_ = syscall.SetNonblock(socket, true) // which gives it deadlines
-	return socket, stop, nil
+// startWitness starts the shell, if there is one. It exits when the other end of
+// its socket is closed.
+func startWitness(socket int) child {
+	const closed = ^uintptr(0)
+	shell, _ := startChild("/bin/sh", []string{"sh", "-s", "signal-witness"}, nil, uintptr(socket), uintptr(socket), closed)
+	return shell
 }
 
 // newWitness has the shell ignore signals until [witness.begin].

@@ -5,15 +5,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
-	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/fault"
+	"github.com/holdfast/holdfast/lock/internal/monitor"
+	"github.com/holdfast/holdfast/lock/internal/single"
 	"github.com/holdfast/holdfast/watchdog"
 )
 
@@ -34,11 +34,18 @@ type Config struct {
 	// Replicas is how many replicas must confirm each grant and renewal. By
 	// default, every one that could replace the primary must.
 	Replicas int
-	// Quarantine is the longest that grants pause after Redis may have lost
-	// writes, as in a restart. The pause is about the asking lock's lease, so
-	// that earlier holders have stopped; set this to cover your longest lease.
-	// The default is 30 s; a negative value means no pause.
+	// Quarantine is the longest that a holder goes on without hearing from Redis. So
+	// it also bounds the pause in grants after a restart or failover, which lasts for
+	// the asking lock's lease if that is shorter. All clients of a deployment must use
+	// the same. The default is the URL's, or else 2 minutes. A negative value means no
+	// pause and no bound, and so allows a second holder.
 	Quarantine time.Duration
+	// TrustReplicas skips the pause after a failover to a replica, as Redisson does. If
+	// the replica lacked a lock, there can be two holders. Restarts still pause.
+	TrustReplicas bool
+	// Strict pauses grants on a server that has just started, or whose past is unknown,
+	// even if no client has seen an earlier one.
+	Strict bool
 
 	// Credentials gives the login for each new connection, in place of the
 	// URL's, so that it can rotate. SentinelCredentials does so for sentinels.
@@ -63,35 +70,11 @@ type Config struct {
 
 // Client takes locks on one deployment. A program needs only one.
 type Client struct {
-	conn     *conn.Client
-	dog      *watchdog.Watchdog
-	id       string // how each of its fields begins
+	core     *single.Client
 	prefix   string
-	timeout  time.Duration
-	retries  int
 	trace    Trace
 	defaults []Option
-	epoch    time.Time
-	serial   atomic.Uint64
-
-	lifecycle
-	spareAttempts, spareQueues sync.Pool
-	retrier                    retrier
-	sweeper                    sweeper
-	held                       tracker // keys that it holds
-	awaited                    tracker // keys that it waits for or watches
-
-	quorums atomic.Int64 // awaited or held, with a member on this client
-
-	recordsAgainAt atomic.Int64 // by now
-	recordWarning  sync.Once
-
-	// mu guards what follows, and each queue's machine. The loss signal never
-	// takes it.
-	mu       sync.Mutex
-	queues   map[queueKey]*queue
-	waitTime watchdog.Histogram
-	failed   Failures
+	failed   struct{ cancelled, busy, unavailable, other atomic.Uint64 }
 }
 
 // Dial connects with the default settings.
@@ -108,42 +91,31 @@ func Dial(ctx context.Context, url string) (*Client, error) {
 //
 // Its error matches [ErrUnavailable] if trying again may help.
 func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
-	host, _ := os.Hostname()        // only for people to read
-	target, _ := conn.ParseURL(url) // Dial, below, reports a bad one
-	c := &Client{
-		dog:      watchdog.New(cmp.Or(config.Logger, slog.Default()), config.Listeners...),
-		id:       fmt.Sprintf("%s/%d/%016x:", host, os.Getpid(), rand.Uint64()),
-		prefix:   cmp.Or(config.Prefix, target.KeyPrefix),
-		retries:  max(0, cmp.Or(config.Retries, 3)),
-		trace:    config.Trace,
-		defaults: slices.Clone(config.Defaults),
-		epoch:    time.Now(),
-		queues:   map[queueKey]*queue{},
-	}
-	c.spareAttempts.New = func() any { return &attempt{} }
-	c.startLifecycle()
-	var err error
-	c.conn, err = conn.Config{
+	core, err := single.Dial(ctx, url, conn.Config{
 		Timeout:             config.Timeout,
 		Replicas:            config.Replicas,
 		Quarantine:          config.Quarantine,
+		TrustReplicas:       config.TrustReplicas,
+		Strict:              config.Strict,
 		Credentials:         config.Credentials,
 		SentinelCredentials: config.SentinelCredentials,
 		Dialer:              config.Dialer,
 		TLS:                 config.TLS,
 		Lazy:                config.Lazy,
-		Warn:                func(msg string, err error) { c.dog.Warn("holdfast: "+msg, "err", err) },
-		InUse:               c.inUse,
-		Disrupted:           c.disrupted,
-		Changed:             c.keyChanged,
-	}.Dial(ctx, url)
+	}, single.Settings{
+		Retries:   max(0, cmp.Or(config.Retries, 3)),
+		Log:       monitor.NewLog(cmp.Or(config.Logger, slog.Default())),
+		Listeners: config.Listeners,
+	})
 	if err != nil {
-		c.dog.Close(ErrClosed)
-		c.dog.Wait()
-		return nil, fmt.Errorf("holdfast: %w", classify(err))
+		return nil, fmt.Errorf("holdfast: %w", fault.Classify(err))
 	}
-	c.timeout = c.conn.Timeout()
-	return c, nil
+	if quarantine := core.Conn.Quarantine(); quarantine > 0 && quarantine < minLease {
+		<-core.Close()
+		return nil, fmt.Errorf("holdfast: a Quarantine is at least %v, or negative to turn it off, not %v", minLease, quarantine)
+	}
+	target, _ := conn.ParseURL(url) // Dial has checked it
+	return &Client{core: core, prefix: cmp.Or(config.Prefix, target.KeyPrefix), trace: config.Trace, defaults: slices.Clone(config.Defaults)}, nil
 }
 
 // Ping returns nil if Redis answers, and could grant a lock with the client's
@@ -153,32 +125,14 @@ func (c *Client) Ping(ctx context.Context) error {
 	if !c.dialled() {
 		return errZeroClient
 	}
-	err := context.Cause(c.accepting)
-	if err == nil {
-		err = c.conn.Ping(ctx, c.Mutex("ping").terms.Length)
+	err := ErrClosed
+	if !c.core.Room.Closed() {
+		err = c.core.Conn.Ping(ctx, c.Mutex("ping").lock.Length)
 	}
 	if err != nil {
-		return fmt.Errorf("holdfast: %w", classify(err))
+		return fmt.Errorf("holdfast: %w", fault.Classify(err))
 	}
 	return nil
 }
 
-func (c *Client) dialled() bool { return c != nil && c.conn != nil }
-
-// inUse reports whether the client holds, awaits or watches anything.
-func (c *Client) inUse() bool {
-	return c.attempts.Load()+c.holds.Load()+c.quorums.Load() > 0 || !c.awaited.empty()
-}
-
-// disrupted renews at once the leases whose connections broke or moved.
-func (c *Client) disrupted(affected func(key string) bool) {
-	c.dog.Hurry(func(name string) bool { return affected(c.prefix + name) })
-	c.awaited.notify("") // a waiter that relies on tracking would not learn of the outage
-}
-
-// now is the time as the machines count it.
-func (c *Client) now() time.Duration { return time.Since(c.epoch) }
-
-// grace is how long to wait for something that is usually quick, and that the
-// caller can do without.
-func (c *Client) grace() time.Duration { return min(c.timeout, conn.DefaultTimeout) / 10 }
+func (c *Client) dialled() bool { return c != nil && c.core != nil }

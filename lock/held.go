@@ -3,117 +3,43 @@ package lock
 import (
 	"cmp"
 	"context"
-	"sync"
+	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/holdfast/holdfast/lock/internal/lease"
+	"github.com/holdfast/holdfast/lock/internal/reentry"
+	"github.com/holdfast/holdfast/lock/internal/single"
 )
 
 // Held is one successful Lock. It must be unlocked, even after it is lost.
 type Held struct {
-	hold   hold
-	values context.Context // as given to Lock, and with its span
-
-	// mu guards what follows. It is never held across I/O or users' code.
-	mu       sync.Mutex
-	err      error       // why it ended
-	work     workContext // made at first need
-	onEnd    func()
-	unlocked bool
+	scope    reentry.Scope // its parent is the context given to Lock, with the hold's span
+	unlocked atomic.Bool
 }
 
-type workContext struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-}
-
-// hold is what a Held uses: a lease, an owner's entry, or a set of Helds.
-type hold interface {
-	only() *lease     // nil for a set
-	leases() []*lease // never empty, once a caller has it
-	err() error
-	expiry() time.Time
-	extend(ctx context.Context, d time.Duration) error
-	unlock(h *Held, why reason) error
-}
-
-// reason is why a hold is given up.
-type reason uint8
-
-const (
-	finished reason = iota // its caller is done with it
-	unwanted               // it never reached a caller
-)
-
-func (h *Held) zero() bool { return h == nil || h.hold == nil }
+func (h *Held) isZero() bool { return h == nil || h.scope.Hold == nil }
 
 // Context returns the context to work under. It has the values of the one given
 // to Lock, but not its deadline. It ends before the lease can run out; its
 // cause is then [ErrLost], or else [ErrNotHeld] or [ErrClosed].
 func (h *Held) Context() context.Context {
-	if h.zero() {
-		return (&Held{err: errZeroHeld}).context(context.Background())
+	if h.isZero() {
+		var ended lease.Signal
+		_ = ended.End(errZeroHeld)
+		return ended.Context(context.Background())
 	}
 	_ = h.Err() // so that it is never handed out alive after its time
-	return h.context(heldValuesOnly{h})
-}
-
-// context returns h's context. The first call makes it, as a child of parent,
-// whose methods are users' code.
-func (h *Held) context(parent context.Context) context.Context {
-	h.mu.Lock()
-	work := h.work
-	h.mu.Unlock()
-	if work.ctx != nil {
-		return work.ctx
-	}
-	var made workContext
-	made.ctx, made.cancel = context.WithCancelCause(parent)
-	h.mu.Lock()
-	if h.work.ctx == nil {
-		h.work = made
-	}
-	work, err := h.work, h.err
-	h.mu.Unlock()
-	if err != nil {
-		work.cancel(err)
-	}
-	return work.ctx
+	return h.scope.Hold.Signal().Context(&h.scope)
 }
 
 // Err returns nil while the lock is held, and then the context's cause. It
 // reads the clock, so it is right straight after a pause, and it does no I/O.
 func (h *Held) Err() error {
-	if h.zero() {
+	if h.isZero() {
 		return errZeroHeld
 	}
-	if err := h.end(nil); err != nil {
-		return err
-	}
-	err := h.hold.err()
-	return cmp.Or(h.end(err), err)
-}
-
-// end ends h with cause, unless that is nil. If h had ended before, it returns
-// why. Either way, the context of a Held that has ended is done when it returns.
-func (h *Held) end(cause error) (earlier error) {
-	h.mu.Lock()
-	earlier = h.err
-	h.err = cmp.Or(earlier, cause)
-	work, onEnd := h.work, h.onEnd
-	h.mu.Unlock()
-	if cause = cmp.Or(earlier, cause); cause != nil && work.ctx != nil {
-		work.cancel(cause)
-	}
-	if cause != nil && earlier == nil && onEnd != nil {
-		onEnd()
-	}
-	return earlier
-}
-
-// follow has f called when h ends. Its caller must then check h itself.
-func (h *Held) follow(f func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.onEnd = f
+	return h.scope.Hold.Err()
 }
 
 // Unlock ends the context and gives the lock up. It takes no context, so that a
@@ -124,30 +50,14 @@ func (h *Held) follow(f func()) {
 // an outage that is known already. It then gives [ErrUnavailable]; renewal has
 // stopped, and the release is retried in the background until the lease is over.
 func (h *Held) Unlock() error {
-	if h.zero() {
+	if h.isZero() {
 		return errZeroHeld
 	}
-	return h.unlock(finished)
-}
-
-// abandon gives up a hold that no caller has seen.
-func (h *Held) abandon() { _ = h.unlock(unwanted) }
-
-func (h *Held) unlock(why reason) error {
-	return h.giveUp(func() error { return h.hold.unlock(h, why) })
-}
-
-// giveUp ends the context and only then calls release, once at most.
-func (h *Held) giveUp(release func() error) error {
-	h.mu.Lock()
-	again := h.unlocked
-	h.unlocked = true
-	h.mu.Unlock()
-	if again {
-		return h.first().mutex.explain(ErrNotHeld)
+	if h.unlocked.Swap(true) {
+		return h.first().Lock.WrapErr(ErrNotHeld)
 	}
-	err := cmp.Or(h.end(ErrNotHeld), release())
-	endSpan(h.values, err)
+	err := h.scope.Hold.Unlock()
+	endSpan(h.scope.Parent, err)
 	return err
 }
 
@@ -157,49 +67,74 @@ func (h *Held) Extend(ctx context.Context, d time.Duration) error {
 	if err := h.Err(); err != nil {
 		return err
 	}
-	return cmp.Or(h.hold.extend(ctx, d), h.Err())
+	if err := checkLease(d); err != nil {
+		return h.first().Lock.WrapErr(err)
+	}
+	err := h.scope.Hold.Extend(ctx, d)
+	return cmp.Or(err, h.Err())
 }
 
-// Expiry returns the earliest time at which the lease can run out, as of the
-// last confirmed renewal. The context ends before that.
+// Expiry returns the earliest time at which others could have the lock, as of the last
+// confirmed renewal. The context ends before that. It is at most [Config.Quarantine] away.
 func (h *Held) Expiry() time.Time {
-	if h.zero() {
+	if h.isZero() {
 		return time.Time{}
 	}
-	return h.hold.expiry()
+	return h.scope.Hold.Expiry()
 }
 
 // ID returns the holder's field in the lock's Hash. For [All] and [Quorum], it
 // is the first member's. Holders that follow each other within a few
 // milliseconds in one client may have the same ID.
 func (h *Held) ID() string {
-	if h.zero() {
+	if h.isZero() {
 		return ""
 	}
-	return h.first().field()
+	return h.first().Lease().Field()
 }
 
 // Name returns the lock's name, without the client's prefix. For [Any], it is
 // that of the member that was taken; for [All] and [Quorum], the first member's.
 func (h *Held) Name() string {
-	if h.zero() {
+	if h.isZero() {
 		return ""
 	}
-	return h.first().mutex.terms.Name
+	return h.first().Lock.Name()
 }
 
-func (h *Held) first() *lease {
-	if l := h.hold.only(); l != nil {
-		return l
+// Names returns every name that the hold has, each once. For [All] those are its
+// members' names, with the one that was taken for a member that is an [Any].
+func (h *Held) Names() []string {
+	if h.isZero() {
+		return nil
 	}
-	return h.hold.leases()[0]
+	var names []string
+	for _, own := range h.scope.Hold.Parts() {
+		names = append(names, own.Lock.Name())
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (h *Held) first() *single.Own {
+	if own := h.scope.Hold.Only(); own != nil {
+		return own
+	}
+	return h.scope.Hold.Parts()[0]
 }
 
 // Token returns the fencing token of a [Fenced] lock. [All] and [Quorum] have
 // none; see [Mutex.Token] for their members'.
 func (h *Held) Token() (token int64, ok bool) {
-	if h.zero() || h.hold.only() == nil {
+	if h.isZero() {
 		return 0, false
 	}
-	return h.hold.only().token, h.hold.only().mutex.fenced
+	return tokenOf(h.scope.Hold)
+}
+
+func tokenOf(hold single.Hold) (token int64, ok bool) {
+	if own := hold.Only(); own != nil {
+		return own.Token()
+	}
+	return 0, false
 }

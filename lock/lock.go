@@ -5,6 +5,13 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/fault"
+	"github.com/holdfast/holdfast/lock/internal/reentry"
+	"github.com/holdfast/holdfast/lock/internal/script"
+	"github.com/holdfast/holdfast/lock/internal/single"
+	"github.com/holdfast/holdfast/lock/internal/wait"
 )
 
 // Lock waits for the lock. ctx bounds only that: the hold lasts until Unlock,
@@ -15,48 +22,62 @@ import (
 // waits through outages. If ctx ends, the error also matches the last thing
 // known: [ErrBusy] or ErrUnavailable. After an error there is nothing to unlock.
 func (m *Mutex) Lock(ctx context.Context) (*Held, error) {
-	return m.lock(ctx, claim{wait: forever})
+	return m.acquire(ctx, wait.Forever, script.ID{})
 }
 
 // TryLock is Lock, but gives [ErrBusy] or [ErrUnavailable] instead of waiting.
-func (m *Mutex) TryLock(ctx context.Context) (*Held, error) { return m.lock(ctx, claim{}) }
+func (m *Mutex) TryLock(ctx context.Context) (*Held, error) { return m.acquire(ctx, 0, script.ID{}) }
 
-// claim is how a caller asks for a lock.
-type claim struct {
-	wait   time.Duration
-	outer  string // the field of a hold that this one joins
-	ticket string // of a detached hold that this one takes over
-}
-
-// lock is take, with what only a user's own call gets: checks, spans and counts.
-func (m *Mutex) lock(ctx context.Context, how claim) (*Held, error) {
+// acquire takes m, or takes over the detached hold if that is not zero. It adds what only a
+// user's own call gets: checks, spans and counts.
+func (m *Mutex) acquire(ctx context.Context, maxWait time.Duration, detached script.ID) (h *Held, _ error) {
 	if err := m.unusable(); err != nil {
 		return nil, err
 	}
-	how.wait = min(how.wait, m.wait)
-	waitCtx := m.client.beginSpan(ctx, PhaseWait, m.terms.Name)
-	h, err := m.take(waitCtx, how)
+	waitCtx := m.client.beginSpan(ctx, PhaseWait, m.lock.Name())
+	hold, err := m.take(waitCtx, min(maxWait, m.maxWait), detached)
+	defer func() {
+		if hold != nil && h == nil { // a Trace has panicked, so no caller will ever unlock
+			hold.Abandon()
+		}
+	}()
 	endSpan(waitCtx, err)
 	if err != nil {
 		m.client.countFailure(ctx, err)
 		return nil, err
 	}
-	h.values = m.client.beginSpan(ctx, PhaseHold, h.Name())
-	return h, nil
+	held := &Held{scope: reentry.Scope{Hold: hold}}
+	held.scope.Parent = m.client.beginSpan(ctx, PhaseHold, held.Name())
+	return held, nil
 }
 
-// take is the engine's front door: groups are built on it alone.
-func (m *Mutex) take(ctx context.Context, how claim) (*Held, error) {
-	if ctx.Err() != nil {
-		return nil, m.explain(ctx.Err())
+// minAnswerWait is how long Redis has to answer, however short the [MaxWait].
+const minAnswerWait = time.Second
+
+// take acquires m, within the bound that a MaxWait sets on the whole call.
+func (m *Mutex) take(ctx context.Context, maxWait time.Duration, detached script.ID) (single.Hold, error) {
+	if m.maxWait == wait.Forever {
+		return m.takeUnbounded(ctx, maxWait, detached)
 	}
-	if m.group != nil {
-		return m.group.take(m, ctx, how.wait)
+	bounded, cancel := context.WithTimeout(ctx, max(m.maxWait, minAnswerWait))
+	defer cancel()
+	hold, err := m.takeUnbounded(bounded, maxWait, detached)
+	if ctx.Err() != nil || bounded.Err() == nil || !errors.Is(err, context.DeadlineExceeded) {
+		return hold, err
 	}
-	if o := ownerIn(ctx); o != nil {
-		return o.enter(ctx, m, how)
+	// The deadline was ours, so the caller is told only the last thing known.
+	last := conn.ErrNoAnswer
+	for interruption := new(fault.Interruption); errors.As(err, &interruption); err = last {
+		last = interruption.Last
 	}
-	return m.acquire(ctx, how)
+	return nil, m.lock.WrapErr(last)
+}
+
+func (m *Mutex) takeUnbounded(ctx context.Context, maxWait time.Duration, detached script.ID) (single.Hold, error) {
+	if m.group != nil && detached == (script.ID{}) {
+		return m.member().Take(ctx, maxWait)
+	}
+	return reentry.Take(ctx, &m.lock, maxWait, detached)
 }
 
 // Do runs fn under the lock, and unlocks once fn has returned or panicked. fn's
@@ -95,7 +116,9 @@ func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context) error) (ran 
 var errNilFunc = errors.New("holdfast: the function to run is nil")
 
 func (h *Held) run(fn func(context.Context) error) (err error) {
+	release := func() {}
 	defer func() {
+		defer release() // last, so that the context's cause is the hold's
 		loss := h.Err()
 		if unlockErr := h.Unlock(); loss == nil && errors.Is(unlockErr, ErrLost) {
 			loss = unlockErr
@@ -106,5 +129,6 @@ func (h *Held) run(fn func(context.Context) error) (err error) {
 			err = errors.Join(err, loss)
 		}
 	}()
-	return fn(h.context(heldValues{h.values, h}))
+	ctx, release := h.scope.Hold.Signal().ContextWithin(&h.scope)
+	return fn(ctx)
 }

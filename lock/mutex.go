@@ -4,23 +4,21 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/group"
+	"github.com/holdfast/holdfast/lock/internal/lease"
 	"github.com/holdfast/holdfast/lock/internal/script"
-	"github.com/holdfast/holdfast/watchdog"
+	"github.com/holdfast/holdfast/lock/internal/wait"
 )
 
 // Mutex is a lock that can be taken: a plain or fair mutex, one side of a
 // read-write lock, a semaphore's permit, or a group of those. It is only a name
 // and options, so it is cheap to make and holds no state.
 type Mutex struct {
-	options
-	client *Client
-	key    string // the name, after the client's prefix
-	kind   *script.Kind
-	group  *group // for All, Any and Quorum, in place of a kind
-	err    error  // why it cannot be used
+	options // for a group, a copy of its first member's
+	client  *Client
+	group   *group.Group // for All, Any and Quorum
+	err     error        // why it cannot be used
 }
 
 // Mutex returns the mutex called name, which is its key in Redis.
@@ -28,14 +26,18 @@ func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 	return c.newMutex(script.Mutex, name, opts)
 }
 
-// Semaphore returns a lock that up to so many owners hold at once. Each permit
-// is a lease of its own. All who use the name must agree on the number.
+// Semaphore returns a lock that has so many permits. Each hold takes one, or as many as
+// its [Weight], and is a lease of its own. All who use the name must agree on the number.
 func (c *Client) Semaphore(name string, permits int, opts ...Option) *Mutex {
 	m := c.newMutex(script.Semaphore, name, opts)
-	if permits < 1 {
-		m.err = m.explain(fmt.Errorf("a semaphore has 1 permit or more, not %d", permits))
-	} else if m.err == nil {
-		m.ownDetails().permits = permits
+	if m.err != nil {
+		return m
+	}
+	m.ownDetails().Permits = permits
+	if most := min(permits, script.MaxWeight); permits < 1 {
+		m.err = m.lock.WrapErr(fmt.Errorf("a semaphore has 1 permit or more, not %d", permits))
+	} else if m.lock.Weight < 1 || m.lock.Weight > most {
+		m.err = m.lock.WrapErr(fmt.Errorf("a Weight on this semaphore is 1 to %d, not %d", most, m.lock.Weight))
 	}
 	return m
 }
@@ -60,18 +62,30 @@ func (c *Client) newMutex(kind *script.Kind, name string, opts []Option) *Mutex 
 	if !c.dialled() {
 		return &Mutex{err: errZeroClient}
 	}
-	m := &Mutex{client: c, key: c.prefix + name, kind: kind}
-	m.terms, m.wait = watchdog.Terms{Name: name, Length: defaultLease}, forever
-	m.details = noDetails
-	err := m.apply(c.defaults)
-	m.fair = m.fair && kind.Fairly() != nil // as a default, it is for those that can be
-	err = cmp.Or(err, m.apply(opts), m.check())
-	if m.fair && kind.Fairly() == nil {
-		err = errors.New("only a mutex can be Fair")
-	} else if m.fair {
-		m.kind = kind.Fairly()
+	m := &Mutex{client: c}
+	m.lock.Client, m.maxWait = c.core, wait.Forever
+	m.lock.Terms = lease.Terms{Kind: kind, Key: c.prefix + name, Prefix: int32(len(c.prefix)), Length: defaultLease, Details: noDetails}
+
+	// As defaults, Fair and Weight are for the kinds of lock that can have them.
+	defaultsErr := m.apply(c.defaults)
+	m.fair = m.fair && kind.Fairly() != nil
+	if kind != script.Semaphore && m.lock.Weight != 1 {
+		m.lock.Weight = 1
 	}
-	m.err = m.explain(err)
+	optsErr := m.apply(opts)
+
+	err := cmp.Or(defaultsErr, optsErr, m.check())
+	switch {
+	case m.fair && kind.Fairly() == nil:
+		err = errors.New("only a mutex can be Fair")
+	case m.lock.Weight != 1 && kind != script.Semaphore:
+		err = errors.New("only a semaphore can have a Weight")
+	case m.fair:
+		m.lock.Kind = kind.Fairly()
+	}
+	if err != nil {
+		m.err = m.lock.WrapErr(err)
+	}
 	return m
 }
 
@@ -81,7 +95,7 @@ func (m *Mutex) Name() string {
 	if m == nil {
 		return ""
 	}
-	return m.terms.Name
+	return m.lock.Name()
 }
 
 // unusable returns why m cannot be used, or nil.
@@ -92,30 +106,4 @@ func (m *Mutex) unusable() error {
 	return m.err
 }
 
-func (m *Mutex) server() conn.Primary { return m.client.conn.Owner(m.key) }
-
-func (m *Mutex) evicts() bool { return m.client.conn.Evicts(m.key) }
-
-// outage returns for how long m's server has not answered.
-func (m *Mutex) outage() time.Duration { return m.client.conn.Unreachable(m.key) }
-
-// is reports whether m and other are one name on one client, of whatever kinds.
-func (m *Mutex) is(other *Mutex) bool { return m.client == other.client && m.key == other.key }
-
-// replaceable returns the length of m's lease if one local holder may take the
-// place of another in Redis, and otherwise 0. The first must leave nothing there.
-func (m *Mutex) replaceable() time.Duration {
-	if !m.kind.Bare || m.note != "" || m.minHold > 0 {
-		return 0
-	}
-	return m.terms.Length
-}
-
-// passable is replaceable, if the lease itself may pass from one to the next.
-// Nothing in it may belong to one hold.
-func (m *Mutex) passable() time.Duration {
-	if m.fenced || m.terms.Fixed || m.terms.Strategy != nil {
-		return 0
-	}
-	return m.replaceable()
-}
+func (m *Mutex) member() group.Member { return group.Member{Lock: &m.lock, Group: m.group} }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -15,6 +16,8 @@ type Stats struct {
 	Waiters  int                // calls of Lock under way
 	WaitTime watchdog.Histogram // from Lock to its grant
 	Failed   Failures
+	// Quarantined is for how long, in all, this client has found grants paused.
+	Quarantined time.Duration
 }
 
 // Failures counts the calls of Lock, TryLock and Resume that failed, by reason.
@@ -26,18 +29,16 @@ type Failures struct {
 }
 
 func (c *Client) countFailure(ctx context.Context, err error) {
-	count := &c.failed.Other
+	count := &c.failed.other
 	switch {
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
-		count = &c.failed.Cancelled
+		count = &c.failed.cancelled
 	case errors.Is(err, ErrBusy):
-		count = &c.failed.Busy
+		count = &c.failed.busy
 	case errors.Is(err, ErrUnavailable):
-		count = &c.failed.Unavailable
+		count = &c.failed.unavailable
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	*count++
+	count.Add(1)
 }
 
 // Stats returns the client's counters as they stand.
@@ -45,10 +46,13 @@ func (c *Client) Stats() Stats {
 	if !c.dialled() {
 		return Stats{}
 	}
-	s := Stats{Stats: c.dog.Stats(), Waiters: int(c.attempts.Load())}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s.WaitTime, s.Failed = c.waitTime, c.failed
+	s := Stats{
+		Waiters:     int(c.core.Attempts.Load()),
+		Failed:      Failures{c.failed.cancelled.Load(), c.failed.busy.Load(), c.failed.unavailable.Load(), c.failed.other.Load()},
+		Quarantined: c.core.Conn.TimeInQuarantine(),
+	}
+	s.Stats, s.WaitTime = c.core.Keeper.Stats()
+	s.DroppedEvents = c.core.Monitor.DroppedEvents()
 	return s
 }
 
@@ -61,6 +65,8 @@ func (s Stats) WritePrometheus(w io.Writer) error {
 	p.counter("renewals_total", "Renewals confirmed.", s.Renewed)
 	p.counter("renewal_failures_total", "Renewals that failed or timed out.", s.Retried)
 	p.counter("dropped_events_total", "Events that a slow listener missed.", s.DroppedEvents)
+	p.begin("quarantine_seconds_total", "counter", "Time for which grants were paused.")
+	p = fmt.Appendf(p, "holdfast_quarantine_seconds_total %g\n", s.Quarantined.Seconds())
 
 	p.begin("lost_total", "counter", "Locks lost, by cause.")
 	for cause, n := range s.Lost {

@@ -31,31 +31,6 @@ func GiveUpAfter(failures int) Strategy {
 // MaxHold ends a hold once it has lasted for d, and the renewal due then is over.
 func MaxHold(d time.Duration) Strategy {
 	return func(p Progress) (time.Duration, bool) {
-		return min(p.Wait, d-p.Held+tick), p.Held >= d
+		return min(p.Wait, d-p.Held+time.Millisecond), p.Held >= d
 	}
-}
-
-func (d *Watchdog) consultLocked(l *Lease, terms *Terms, wait time.Duration, now moment) {
-	if terms.Strategy == nil || terms.Fixed || l.consulting {
-		return
-	}
-	l.consulting = true
-	p := Progress{terms.Name, terms.Length, now.mono - l.began, wait, int(l.failures), l.err}
-	go d.consult(l, terms.Strategy, p, l.next, now.mono)
-}
-
-func (d *Watchdog) consult(l *Lease, strategy Strategy, p Progress, planned, asked time.Duration) {
-	wait, veto := p.Wait, false
-	d.guard("strategy", func() { wait, veto = strategy(p) })
-	_ = l.update(func(d *Watchdog, now moment) error {
-		l.consulting = false
-		if veto {
-			return Vetoed
-		}
-		if wait != p.Wait && l.next == planned { // or else the question is out of date
-			l.next = asked + max(tick, min(wait, now.until(l.stop)/4*3))
-			d.fileLocked(l, now)
-		}
-		return nil
-	})
 }

@@ -51,7 +51,7 @@ func (s Status) Locked() bool { return s.Kind != "" }
 type Holder struct {
 	ID     string // as [Held.ID]
 	Count  int    // how often it has entered
-	Weight int    // its permits of a semaphore, and otherwise 1
+	Weight int    // how many permits it has, of a semaphore
 	Writer bool
 	Host   string // empty for a Java holder
 	PID    int

@@ -105,3 +105,21 @@ func TestAcquireThatArrivesAfterItsCleanUpRunsOut(t *testing.T) {
 		w.wantNoKeysAfter(defaultLease)
 	})
 }
+
+// The waiter gives the client a queue for the name.
+func TestFailedDetachReleasesTheLockWhileALocalCallerWaits(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		m := w.process().Mutex(name)
+		h := w.take(m)
+		next := w.wait(m)
+		go func() { _, _ = w.process().Mutex(name).Revoke(w.Context()) }()
+		harness.WantErr(w, harness.AwaitEnd(w, h), lock.ErrRevoked)
+
+		detached := time.Now()
+		_, err := h.Detach(w.Context())
+		harness.WantErr(w, err, lock.ErrLost)
+		time.Sleep(2 * defaultLease)
+		harness.WantWithin(w, "the next holder's wait", next.GrantedAt(w).Sub(detached), 0, time.Second)
+		harness.Release(w, next.Held(w))
+	})
+}

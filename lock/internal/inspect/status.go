@@ -135,6 +135,9 @@ func summarize(snapshot *script.Snapshot) Status {
 		s.TTL = snapshot.TTL
 	}
 	for _, h := range snapshot.Holders {
+		if s.Mode != script.ModeSemaphore {
+			h.Weight = 0
+		}
 		s.Holders = append(s.Holders, Holder{
 			ID: h.Name(), Count: h.Count, Weight: h.Weight, Writer: h.Writer, Host: h.Host, PID: h.PID,
 			Revoked: h.Revoked, Finished: h.Finished, Detached: h.Detached,

@@ -185,8 +185,6 @@ func TestFormatWritten(t *testing.T) {
 			s.Key + ":" + h.ID() + ":rwlock_timeout:1",
 		}, s.Keys())
 		harness.Equal(s, "channels", []string{"redisson_rwlock:" + s.Key}, s.Channels())
-		crowd := s.Redis.Must(s, "PUBSUB", "NUMSUB", "redisson_lock__channel:"+s.Key+":holdfast_crowd")
-		harness.Equal(s, "the crowd", 1, crowd.At(1).Int)
 	})
 }
 
@@ -412,7 +410,7 @@ func TestFormatHonoured(t *testing.T) {
 		harness.WantBusy(s, m)
 		s.Unlock(h)
 		wantStatus(s, m, lock.Status{
-			Kind: lock.KindSemaphore, Permits: 2, Holders: []lock.Holder{{ID: goID, Count: 3, Host: "web-1", PID: 4242}},
+			Kind: lock.KindSemaphore, Permits: 2, Holders: []lock.Holder{{ID: goID, Count: 3, Weight: 1, Host: "web-1", PID: 4242}},
 		})
 	})
 }

@@ -131,6 +131,7 @@ func TestDefaultsApplyUnlessALockOverridesThem(t *testing.T) {
 
 func TestStrategyChoosesWhenToRenew(t *testing.T) {
 	harness.OnBothServers(t, func(s *harness.Scene) {
+		const defaultQuarantine = 2 * time.Minute // which bounds the trust in a longer lease
 		var first atomic.Pointer[watchdog.Progress]
 		s.A.Take(lock.Lease(time.Hour), lock.Renewal(func(p watchdog.Progress) (time.Duration, bool) {
 			first.CompareAndSwap(nil, &p)
@@ -142,7 +143,7 @@ func TestStrategyChoosesWhenToRenew(t *testing.T) {
 		if p.Name != name || p.Lease != time.Hour || p.Failures != 0 || p.Err != nil {
 			s.Errorf("the strategy was told %+v", *p)
 		}
-		harness.WantWithin(s, "the default wait", p.Wait, time.Hour/3-slack, time.Hour/3)
+		harness.WantWithin(s, "the default wait", p.Wait, defaultQuarantine/3-slack, defaultQuarantine/3)
 	})
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -42,11 +41,10 @@ func commandWorkloads() []workload {
 }
 
 func (b *bench) buildCommand() (program string, err error) {
-	dir, err := os.MkdirTemp("", "holdfast-bench")
+	dir, err := b.servers.tempDir()
 	if err != nil {
 		return "", err
 	}
-	b.servers.cleanUps = append(b.servers.cleanUps, func() { _ = os.RemoveAll(dir) })
 	program = filepath.Join(dir, "holdfast")
 	if out, err := exec.Command("go", "build", "-o", program, "github.com/holdfast/holdfast/cmd/holdfast").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the command: %w\n%s", err, out)

@@ -62,7 +62,7 @@ func holdfast(name string, k kind) contender {
 
 func holdfastBy(name string, mutexOf func(c *lock.Client, name string) mutex) contender {
 	return contender{name: name, capacity: 1, dial: func(s site, lease time.Duration) (client, error) {
-		config := quiet
+		config := s.config()
 		config.Defaults = []lock.Option{lock.Lease(lease)}
 		c, err := config.Dial(context.Background(), s.addr)
 		if err != nil {
@@ -85,7 +85,7 @@ var (
 
 // goRedis returns a go-redis client, behind AutoPipeline unless that is nil.
 func goRedis(s site, pipeline *redis.AutoPipelineOptions) (redis.UniversalClient, func(), error) {
-	c := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: []string{s.addr}, IsClusterMode: s.cluster, PoolSize: manyGoroutines})
+	c := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: []string{s.addr}, IsClusterMode: s.cluster, TLSConfig: s.tls, PoolSize: manyGoroutines})
 	closeAll := func() { c.Close() }
 	if pipeline == nil {
 		return c, closeAll, nil
@@ -154,7 +154,7 @@ func (h redislockHeld) extend(ctx context.Context, lease time.Duration) error {
 func rueidisPeer(name string, noLoop bool, flushDelay time.Duration) contender {
 	return contender{name: name, peer: true, capacity: 1, dial: func(s site, lease time.Duration) (client, error) {
 		locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
-			ClientOption:   rueidis.ClientOption{InitAddress: []string{s.addr}, MaxFlushDelay: flushDelay},
+			ClientOption:   rueidis.ClientOption{InitAddress: []string{s.addr}, TLSConfig: s.tls, MaxFlushDelay: flushDelay},
 			KeyMajority:    1,
 			KeyValidity:    lease,
 			ExtendInterval: lease / 3,

@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net"
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -16,7 +19,22 @@ import (
 type site struct {
 	addr    string            // what clients dial
 	cluster bool              // which go-redis has to be told
+	tls     *tls.Config       // nil for plain TCP
 	servers redistest.Servers // whose work is counted
+}
+
+// config returns holdfast's default settings for the site, without warnings.
+func (s site) config() lock.Config {
+	config := quiet
+	config.TLS = s.tls
+	return config
+}
+
+func (s site) dial() (net.Conn, error) {
+	if s.tls != nil {
+		return tls.Dial("tcp", s.addr, s.tls)
+	}
+	return net.Dial("tcp", s.addr)
 }
 
 func siteOf(servers ...*redistest.Server) site {
@@ -53,7 +71,7 @@ func (d *deployments) get(name string, launch func() (site, error)) (site, error
 	if err != nil {
 		return site{}, err
 	}
-	if err := awaitGrants(s.addr); err != nil {
+	if err := awaitGrants(s); err != nil {
 		return site{}, err
 	}
 	if d.sites == nil {
@@ -65,10 +83,10 @@ func (d *deployments) get(name string, launch func() (site, error)) (site, error
 
 // awaitGrants takes names enough to reach every primary. holdfast's first client
 // on a server that has just started waits, to learn whether that was a restart.
-func awaitGrants(addr string) error {
+func awaitGrants(s site) error {
 	ctx, cancel := context.WithTimeout(context.Background(), defaultLease+redistest.Patience)
 	defer cancel()
-	c, err := quiet.Dial(ctx, addr)
+	c, err := s.config().Dial(ctx, s.addr)
 	if err != nil {
 		return err
 	}
@@ -82,8 +100,17 @@ var quiet = lock.Config{Logger: slog.New(slog.DiscardHandler)}
 
 func nothing(context.Context) error { return nil }
 
-func (d *deployments) launch(lines ...string) (*redistest.Server, error) {
-	server, err := redistest.Config{Lines: lines}.Launch()
+// tempDir returns a new directory that lasts for the run.
+func (d *deployments) tempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "holdfast-bench")
+	if err == nil {
+		d.cleanUps = append(d.cleanUps, func() { _ = os.RemoveAll(dir) })
+	}
+	return dir, err
+}
+
+func (d *deployments) launch(config redistest.Config) (*redistest.Server, error) {
+	server, err := config.Launch()
 	if err == nil {
 		d.cleanUps = append(d.cleanUps, server.Close)
 	}
@@ -93,8 +120,36 @@ func (d *deployments) launch(lines ...string) (*redistest.Server, error) {
 func (d *deployments) single() (site, error) { return d.independent(0) }
 
 func (d *deployments) independent(i int) (site, error) {
-	return d.get("server "+strconv.Itoa(i), func() (site, error) {
-		server, err := d.launch()
+	return d.lone("server "+strconv.Itoa(i), redistest.Config{})
+}
+
+// evicting returns a server that may evict locks, but has room for them all.
+func (d *deployments) evicting() (site, error) {
+	return d.lone("evicting", redistest.Config{Lines: []string{"maxmemory 1gb", "maxmemory-policy volatile-lru"}})
+}
+
+// secure returns a server that clients reach over TLS.
+func (d *deployments) secure() (site, error) {
+	return d.get("secure", func() (site, error) {
+		dir, err := d.tempDir()
+		if err != nil {
+			return site{}, err
+		}
+		ca, err := redistest.WriteCA(dir)
+		if err != nil {
+			return site{}, err
+		}
+		server, err := d.launch(redistest.Config{TLS: ca})
+		if err != nil {
+			return site{}, err
+		}
+		return site{addr: server.TLSAddr, tls: &tls.Config{RootCAs: ca.Pool}, servers: redistest.Servers{server}}, nil
+	})
+}
+
+func (d *deployments) lone(name string, config redistest.Config) (site, error) {
+	return d.get(name, func() (site, error) {
+		server, err := d.launch(config)
 		if err != nil {
 			return site{}, err
 		}
@@ -118,11 +173,11 @@ func (d *deployments) three() (site, error) {
 // replicated returns a primary with one replica, whose own work is not counted.
 func (d *deployments) replicated() (site, error) {
 	return d.get("replicated", func() (site, error) {
-		primary, err := d.launch("repl-diskless-sync no")
+		primary, err := d.launch(redistest.Config{Lines: []string{"repl-diskless-sync no"}})
 		if err != nil {
 			return site{}, err
 		}
-		replica, err := d.launch()
+		replica, err := d.launch(redistest.Config{})
 		if err != nil {
 			return site{}, err
 		}

@@ -27,8 +27,8 @@ func mutexOf(options ...lock.Option) kind {
 func reader(c *lock.Client, name string) *lock.Mutex { return c.RWMutex(name).Reader() }
 func writer(c *lock.Client, name string) *lock.Mutex { return c.RWMutex(name).Writer() }
 
-func semaphoreOf(permits int) kind {
-	return func(c *lock.Client, name string) *lock.Mutex { return c.Semaphore(name, permits) }
+func semaphoreOf(permits int, options ...lock.Option) kind {
+	return func(c *lock.Client, name string) *lock.Mutex { return c.Semaphore(name, permits, options...) }
 }
 
 // setOf makes a set, such as All, of n mutexes whose names start with the set's.
@@ -56,6 +56,7 @@ func kindWorkloads() []workload {
 		on("reader", holdfast("Reader", reader).admitting(everyone)),
 		on("writer", holdfast("Writer", writer)),
 		on("semaphore", holdfast(fmt.Sprintf("Semaphore of %d", usualPermits), semaphoreOf(usualPermits)).admitting(usualPermits)),
+		on("weight", holdfast("`Weight(2)` of 8 permits", semaphoreOf(8, lock.Weight(2))).admitting(4)),
 		on("all-3", holdfast("`All` of 3", setOf(lock.All, 3))),
 		on("all-30", holdfast("`All` of 30", setOf(lock.All, 30))),
 		on("any-3", holdfast("`Any` of 3", setOf(lock.Any, 3)).admitting(3)),

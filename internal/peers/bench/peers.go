@@ -14,9 +14,11 @@ func peerWorkloads() []workload {
 		{"peers/distinct-8", func(b *bench, s site) error { return b.distinct(s, b.size(8), "") }},
 		{"peers/distinct-32", func(b *bench, s site) error { return b.distinct(s, b.size(32), "") }},
 		{"peers/distinct-256", func(b *bench, s site) error { return b.distinct(s, b.size(manyGoroutines), "") }},
-		{"peers/replica", withReplica},
+		{"peers/replica", manyOn((*deployments).replicated, ", one replica")},
 		{"peers/distant", overDistance},
-		{"peers/cluster", onCluster},
+		{"peers/cluster", manyOn((*deployments).cluster, ", cluster of three")},
+		{"peers/evicting", manyOn((*deployments).evicting, ", `volatile-lru`")},
+		{"peers/tls", manyOn((*deployments).secure, ", TLS")},
 		{"peers/hot-1-client", func(b *bench, s site) error { return b.hot(s, 1, briefHold, "") }},
 		{"peers/hot-8-clients", func(b *bench, s site) error { return b.hot(s, 8, briefHold, "") }},
 		{"peers/hot-distant", hotOverDistance},
@@ -92,20 +94,15 @@ func (b *bench) distinct(s site, goroutines int, where string) error {
 	}, clientCPU, redisCPU)
 }
 
-func withReplica(b *bench, _ site) error {
-	s, err := b.servers.replicated()
-	if err != nil {
-		return err
+// manyOn is the largest load of a name each, on another deployment.
+func manyOn(deployment func(*deployments) (site, error), where string) func(*bench, site) error {
+	return func(b *bench, _ site) error {
+		s, err := deployment(&b.servers)
+		if err != nil {
+			return err
+		}
+		return b.distinct(s, b.size(manyGoroutines), where)
 	}
-	return b.distinct(s, b.size(manyGoroutines), ", one replica")
-}
-
-func onCluster(b *bench, _ site) error {
-	s, err := b.servers.cluster()
-	if err != nil {
-		return err
-	}
-	return b.distinct(s, b.size(manyGoroutines), ", cluster of three")
 }
 
 // distant returns s from afar, and words for the round trip that it has now.

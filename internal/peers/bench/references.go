@@ -17,7 +17,7 @@ const floorName = "floor"
 // for as many names at a time as there would be goroutines.
 func floor(s site, names int) entrant {
 	return entrant{name: floorName, open: func() (runner, error) {
-		c, err := net.Dial("tcp", s.addr)
+		c, err := s.dial()
 		if err != nil {
 			return nil, err
 		}

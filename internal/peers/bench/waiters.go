@@ -148,7 +148,7 @@ func idleClients(b *bench, single site) error {
 	if err != nil {
 		return err
 	}
-	doomed, err := b.servers.launch()
+	doomed, err := b.servers.launch(redistest.Config{})
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,15 @@ type CA struct {
 // the given host names and IP addresses, or else for localhost and 127.0.0.1.
 func NewCA(t T, hosts ...string) *CA {
 	t.Helper()
+	ca, err := WriteCA(t.TempDir(), hosts...)
+	if err != nil {
+		t.Fatalf("making a CA: %v", err)
+	}
+	return ca
+}
+
+// WriteCA is [NewCA] for a program that is no test. The files go in dir.
+func WriteCA(dir string, hosts ...string) (*CA, error) {
 	if len(hosts) == 0 {
 		hosts = []string{"localhost", "127.0.0.1"}
 	}
@@ -39,9 +48,9 @@ func NewCA(t T, hosts ...string) *CA {
 		KeyUsage:              x509.KeyUsageCertSign,
 	}, nil)
 	if err != nil {
-		t.Fatalf("making a CA: %v", err)
+		return nil, err
 	}
-	return (&CA{root: root}).Issue(t, hosts...)
+	return newCA(dir, root, hosts)
 }
 
 // Issue returns the same authority with a new certificate, for the given hosts.

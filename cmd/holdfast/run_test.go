@@ -252,5 +252,5 @@ func TestManualHasEveryFlag(t *testing.T) {
 func TestReaderWithALongLease(t *testing.T) {
 	h, _ := setUp(t)
 	h.run("run", "-s", "--lease", "1h", "job", "echo", "ran").want(0, "ran\n")
-	h.run("run", "-s", "--lease", "90s", "--grace", "30s", "job", "echo", "ran").want(0, "ran\n")
+	h.run("run", "-s", "--lease", "90s", "--quarantine", "2m", "--grace", "30s", "job", "echo", "ran").want(0, "ran\n")
 }

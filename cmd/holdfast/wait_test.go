@@ -168,8 +168,10 @@ func TestRestartDoesNotSkipANightlyJob(t *testing.T) {
 	}
 	// A limit that was asked for is kept, and the error says why.
 	h.run("run", "-w", "0.2", "-E", "0", "nightly", "true").says(125, "restart")
-	// It covers a lease that is longer than the library's default limit.
-	h.run("run", "-w", "0.2", "--lease", "10m30s", "long", "true").says(125, "quarantine for 10m")
+	// The pause is the lease, up to the limit that the flag or the URL sets.
+	h.run("run", "-w", "0.2", "--lease", "1h", "--quarantine", "10m30s", "long", "true").says(125, "quarantine for 10m")
+	h.run("run", "-w", "0.2", "--lease", "1h", "--url", redis.URL()+"?quarantine=5m30s", "long", "true").says(125, "quarantine for 5m")
+	h.run("run", "-w", "0.2", "--quarantine", "off", "--url", redis.URL()+"?quarantine=1m", "long", "true").want(0, "")
 	for _, p := range hosts {
 		p.wait().want(0, "")
 	}

@@ -8,6 +8,7 @@ import (
 
 	_ "modernc.org/sqlite"
 
+	"github.com/holdfast/holdfast/internal/peers/recipes"
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -35,11 +36,11 @@ func wantRow(s *harness.Scene, db *sql.DB, query, want string) {
 func TestFencedWriteIsRefusedAfterALaterHolders(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
 	db := database(s)
-	s.Must(publish(s.Context(), s.A.Client, db, "r", "first"))
-	s.Must(publish(s.Context(), s.B.Client, db, "r", "second"))
+	s.Must(recipes.Publish(s.Context(), s.A.Client, db, "r", "first"))
+	s.Must(recipes.Publish(s.Context(), s.B.Client, db, "r", "second"))
 	_, err := db.Exec(`UPDATE reports SET fence = fence * 2`)
 	s.Must(err)
-	harness.WantErr(s, publish(s.Context(), s.A.Client, db, "r", "stale"), sql.ErrNoRows)
+	harness.WantErr(s, recipes.Publish(s.Context(), s.A.Client, db, "r", "stale"), sql.ErrNoRows)
 	wantRow(s, db, `SELECT body FROM reports`, "second")
 }
 
@@ -61,7 +62,7 @@ func TestFencedRebuildIsRefusedAfterALaterHoldersRead(t *testing.T) {
 func TestRestocksTakeTurns(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
 	db, parties := database(s), []*harness.Party{s.A, s.B}
-	harness.InParallel(s, 20, func(i int) error { return restock(s.Context(), parties[i%2].Client, db, "s", 2) })
+	harness.InParallel(s, 20, func(i int) error { return recipes.Restock(s.Context(), parties[i%2].Client, db, "s", 2) })
 	wantRow(s, db, `SELECT count FROM stock`, "40")
 }
 

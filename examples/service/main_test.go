@@ -1,9 +1,8 @@
-package recipes
+package main
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -12,14 +11,13 @@ import (
 	"syscall"
 	"testing"
 
-	sdk "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
-	"go.opentelemetry.io/otel/trace"
-
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
+	"github.com/holdfast/holdfast/lock/locktest"
 )
+
+func TestMain(m *testing.M) { harness.Main(m) }
 
 func respond(handler http.Handler) *httptest.ResponseRecorder {
 	response := httptest.NewRecorder()
@@ -41,43 +39,6 @@ func TestMetricsAreServed(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
 	s.A.Take()
 	harness.Equal(s, "the grant is there", true, strings.Contains(respond(metrics(s.A.Client)).Body.String(), "\nholdfast_acquired_total 1\n"))
-}
-
-func TestWaitsAndHoldsAreSpans(t *testing.T) {
-	recorder := tracetest.NewSpanRecorder()
-	tracer := sdk.NewTracerProvider(sdk.WithSpanProcessor(recorder)).Tracer("test")
-	s := harness.Pair(t, lock.Config{Trace: traceLocks(tracer)})
-	ctx, request := tracer.Start(s.Context(), "request")
-	m := s.A.Mutex("x\xff")
-	err := m.Do(ctx, func(held context.Context) error {
-		_, query := tracer.Start(held, "query")
-		query.End()
-		_, err := m.TryLock(ctx)
-		harness.WantErr(s, err, lock.ErrBusy)
-		s.Redis.Must(s, "DEL", m.Name())
-		return nil
-	})
-	harness.WantErr(s, err, lock.ErrLost)
-	request.End()
-
-	names, got := map[trace.SpanID]string{}, []string{}
-	for _, span := range recorder.Ended() {
-		names[span.SpanContext().SpanID()] = span.Name()
-	}
-	for _, span := range recorder.Ended() {
-		line := fmt.Sprint(names[span.Parent().SpanID()], " > ", span.Name(), " ", span.Status().Code)
-		for _, attribute := range span.Attributes() {
-			line += fmt.Sprint(" ", attribute.Key, "=", attribute.Value.AsInterface())
-		}
-		got = append(got, line)
-	}
-	harness.Equal(s, "the spans", []string{
-		"request > lock wait Unset lock.name=x?",
-		"lock hold > query Unset",
-		"request > lock wait Unset lock.name=x? lock.busy=true",
-		"request > lock hold Error lock.name=x?",
-		" > request Unset",
-	}, got)
 }
 
 func TestShutdownLetsARequestTakeALock(t *testing.T) {
@@ -111,4 +72,13 @@ func TestShutdownLetsARequestTakeALock(t *testing.T) {
 	s.Must(redistest.Receive(s, "serve to return", served))
 	harness.WantErr(s, s.A.Ping(s.Context()), lock.ErrClosed)
 	s.WantNothingLeft()
+}
+
+func TestShipAnswersForEachOutcome(t *testing.T) {
+	c := locktest.New(t)
+	harness.Equal(t, "the status", http.StatusOK, respond(ship(c.Client)).Code)
+	c.Busy("orders:")
+	harness.Equal(t, "the status", http.StatusConflict, respond(ship(c.Client)).Code)
+	c.Outage()
+	harness.Equal(t, "the status", http.StatusServiceUnavailable, respond(ship(c.Client)).Code)
 }

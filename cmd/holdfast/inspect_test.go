@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -32,15 +33,20 @@ type lockJSON struct {
 	Permits    int
 	Token      int64
 	Holders    []holderJSON
+	Waiters    []string
+	Quarantine *struct {
+		Reason string
+		Until  time.Time
+	}
 }
 
 type holderJSON struct {
-	ID, Host    string
-	PID, Count  int
-	Writer      bool
-	State, Note string
-	NoteBase64  []byte `json:"note_base64"`
-	Since       time.Time
+	ID, Host           string
+	PID, Count, Weight int
+	Writer             bool
+	State, Note        string
+	NoteBase64         []byte `json:"note_base64"`
+	Since              time.Time
 }
 
 func decode[T lockJSON | []lockJSON](o outcome) (v T) {
@@ -88,7 +94,7 @@ func TestStatus(t *testing.T) {
 		t.Errorf("got ttl_ms %v, want at most 30000", got.TTL)
 	}
 	want := lockJSON{
-		Name: "job", Locked: true, State: "held", Kind: "mutex", TTL: got.TTL, Token: token,
+		Waiters: []string{}, Name: "job", Locked: true, State: "held", Kind: "mutex", TTL: got.TTL, Token: token,
 		Holders: []holderJSON{{ID: held.ID(), Host: hostname, PID: os.Getpid(), Count: 2, State: "held"}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -348,4 +354,50 @@ func TestEvictedLock(t *testing.T) {
 	h.run("run", "-nv", "job", "true").says(1, "deleted or evicted")
 	h.run("unlock", "--force", "job").says(0, "broke the lock job")
 	h.run("run", "-n", "job", "true").want(0, "")
+}
+
+func TestDetachedHold(t *testing.T) {
+	h, redis := setUp(t)
+	m := harness.Dial(t, redis.URL()).Mutex("job", lock.Lease(10*time.Minute))
+	ticket, err := harness.Take(t.Context(), t, m).Detach(t.Context())
+	harness.Must(t, err)
+	h.run("status", "job").says(0, "State: detached", "no process is at work")
+	h.run("list").says(0, " detached ")
+	harness.Equal(t, "the state", "detached", decode[lockJSON](h.run("status", "--json", "job")).Holders[0].State)
+
+	h.run("unlock", "job").omits("waiting").says(0, "freed the mutex lock job, detached by")
+	_, err = m.Resume(t.Context(), ticket)
+	harness.WantErr(t, err, lock.ErrTicket)
+	h.run("run", "-n", "job", "true").want(0, "")
+}
+
+func TestStatusShowsWaitersInOrder(t *testing.T) {
+	h, _ := setUp(t)
+	h.hold("job")
+	var pids []string
+	for place := range 3 {
+		pids = append(pids, fmt.Sprintf("/%d/", h.start("run", "job", "true").pid()))
+		redistest.Eventually(t, "the waiter to be listed", func() bool { return len(decode[lockJSON](h.run("status", "--json", "job")).Waiters) > place })
+	}
+	got := decode[lockJSON](h.run("status", "--json", "job"))
+	for place, pid := range pids {
+		harness.Equal(t, "whether "+got.Waiters[place]+" is process "+pid, true, strings.Contains(got.Waiters[place], pid))
+	}
+	harness.Equal(t, "the count", 3, got.Waiting)
+	h.run("status", "job").says(0, fmt.Sprintf("PLACE WAITER 1 %s 2 %s 3 %s", got.Waiters[0], got.Waiters[1], got.Waiters[2]))
+}
+
+func TestStatusShowsAPause(t *testing.T) {
+	h, redis := setUp(t)
+	witness := harness.Dial(t, redis.URL())
+	harness.Take(t.Context(), t, witness.Mutex("other"))
+	harness.Must(t, redis.Restart())
+	var pause *lock.QuarantineError
+	redistest.Eventually(t, "the quarantine", func() bool { return errors.As(witness.Ping(t.Context()), &pause) })
+
+	h.run("status", "job").says(0, "State: free", "Paused: until ", "restart")
+	got := decode[lockJSON](h.run("status", "--json", "job")).Quarantine
+	if got == nil || !strings.Contains(got.Reason, "restart") || got.Until.Sub(pause.Until).Abs() > 5*time.Second {
+		t.Errorf("got %+v, want %+v", got, pause)
+	}
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/pem"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -209,4 +210,20 @@ func TestNameOrPrefixWithStrayQuotesOrLineEnds(t *testing.T) {
 	storeLock(t, redis, "job\r", javaHolder, "1")
 	h.run("status", "job\r").says(0, "State: held")
 	h.run("unlock", "--force", "job\r").says(0, "broke")
+}
+
+func TestDeniedKeyNamesThePatternsToAllow(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"job", "{eu}job"} {
+		for _, kind := range []string{"--fence", "--fair", "-s", "-x", "--note=why"} {
+			t.Run(name+kind, func(t *testing.T) {
+				h, redis := setUp(t, "user app on >secret ~app:* &* +@all")
+				h = h.with("HOLDFAST_URL=redis://app:secret@"+redis.Addr, "HOLDFAST_PREFIX=app:")
+				denied := h.run("run", kind, name, "true")
+				denied.says(125, "NOPERM", "the ACL must allow")
+				redis.Must(t, append([]string{"ACL", "SETUSER", "app", "resetkeys"}, regexp.MustCompile(`~[^\s)]+`).FindAllString(denied.stderr, -1)...)...)
+				h.run("run", kind, name, "echo", "ran").want(0, "ran\n")
+			})
+		}
+	}
 }

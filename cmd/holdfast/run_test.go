@@ -254,3 +254,21 @@ func TestReaderWithALongLease(t *testing.T) {
 	h.run("run", "-s", "--lease", "1h", "job", "echo", "ran").want(0, "ran\n")
 	h.run("run", "-s", "--lease", "90s", "--quarantine", "2m", "--grace", "30s", "job", "echo", "ran").want(0, "ran\n")
 }
+
+func TestWeight(t *testing.T) {
+	h, _ := setUp(t)
+	holder := h.hold("--permits=8", "--weight=5", "pool")
+	h.run("run", "-n", "--permits=8", "--weight=4", "pool", "echo", "ran").want(1, "")
+	h.run("run", "-n", "--permits=8", "--weight=3", "pool", "echo", "ran").want(0, "ran\n")
+	h.run("status", "pool").says(0, "Permits: 5 of 8 taken", "(weight 5)")
+	if got := decode[lockJSON](h.run("status", "--json", "pool")).Holders; len(got) != 1 || got[0].Weight != 5 {
+		t.Errorf("got %+v, want one holder of weight 5", got)
+	}
+	h.run("unlock", "pool").says(0, "revoked")
+	holder.wait().says(124)
+	h.run("run", "-n", "--permits=8", "--weight=8", "pool", "echo", "ran").want(0, "ran\n")
+
+	h.run("run", "--weight=2", "pool", "true").says(125, "--weight needs --permits")
+	h.run("run", "--permits=8", "--weight=9", "pool", "true").says(125, "more than the 8")
+	h.run("run", "--permits=8", "--weight=0", "pool", "true").says(125, "--weight takes a number from 1")
+}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/proxy"
@@ -277,4 +278,20 @@ func TestRunSaysWhatKeepsTheLock(t *testing.T) {
 		p.await("cat (pid " + strings.TrimSpace(h.read("pid")) + ")")
 	}
 	p.release().says(0, "setsid")
+}
+
+// After a restart, others wait no longer than the quarantine, whatever the lease.
+func TestCommandEndsWithinTheQuarantine(t *testing.T) {
+	h, redis := setUp(t)
+	link := proxy.Start(t, redis.Addr)
+	tr := h.trace(stubborn, "--url", link.URL(), "--lease", "1h", "--quarantine", "2s", "--grace", "500ms")
+	h.run("run", "-w", "2.5", "job", "true").want(1, "")
+	h.wantFile("terms", "")
+	link.Blackhole()
+	time.Sleep(2 * time.Second)
+	if tr.alive() {
+		t.Error("the command outlived the quarantine")
+	}
+	h.wantFile("terms", "term\n")
+	tr.wait().says(124, "lost")
 }

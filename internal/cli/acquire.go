@@ -100,6 +100,9 @@ func (r *runCommand) mutex(client *lock.Client) *lock.Mutex {
 	if r.minHold > 0 {
 		opts = append(opts, lock.MinHold(r.minHold))
 	}
+	if r.weight > 0 {
+		opts = append(opts, lock.Weight(r.weight))
+	}
 	if r.fence {
 		opts = append(opts, lock.Fenced())
 	}

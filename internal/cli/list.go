@@ -149,16 +149,19 @@ func (s *scanner) pages(ctx context.Context, addr string, command, options []str
 // maxName is the longest name that a lock can have.
 const maxName = 4096
 
-// recordKeys begins the names of the only Hashes that holdfast keeps beside
-// locks. Its other side keys have other types, which SCAN leaves out.
-const recordKeys = "holdfast_leases:{"
+const (
+	// ownKeys begins the names of the Hashes that holdfast keeps for a whole server.
+	ownKeys = "holdfast_leases:"
+	// recordKeys begins those of the eviction records among them.
+	recordKeys = ownKeys + "{"
+)
 
 // literal makes a pattern that matches only s.
 var literal = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace
 
 func (s *scanner) inspect(ctx context.Context, key string) {
 	name := strings.TrimPrefix(key, s.prefix)
-	if name == "" || len(key) > maxName || strings.HasPrefix(key, recordKeys) {
+	if name == "" || len(key) > maxName || strings.HasPrefix(key, ownKeys) {
 		return
 	}
 	s.mu.Lock()

@@ -46,7 +46,7 @@ type runCommand struct {
 	server
 	shared, exclusive, fair, fence bool
 	noWait, verbose                bool
-	permits, busyCode              int
+	permits, weight, busyCode      int
 	lease, grace                   time.Duration
 	quarantine                     time.Duration // 0 if it is not given, and negative if it is off
 	minHold, maxHold               time.Duration
@@ -94,6 +94,7 @@ func (r *runCommand) flags() []flag {
 		{"x", "exclusive", "", "take its write side", enable(&r.exclusive)},
 		{"", "fair", "", "take a first-come, first-served lock", enable(&r.fair)},
 		{"", "permits", "N", "take one of a semaphore's N permits", number(&r.permits, 1, math.MaxInt32)},
+		{"", "weight", "N", "take N of those permits, all or none", number(&r.weight, 1, math.MaxInt32)},
 		{"", "fence", "", "put a fencing token in $" + envToken, enable(&r.fence)},
 		{"", "lease", "DURATION", "how long the lock outlives a crash (default 30s)", duration(&r.lease, minLease)},
 		{"", "grace", "DURATION", "from TERM to KILL (default: a sixteenth of the lease)", duration(&r.grace, 0)},
@@ -165,6 +166,10 @@ func (r *runCommand) validate(args arguments) error {
 		return usageError("-c takes the whole command as one quoted STRING")
 	case len(kinds) > 1:
 		return usageError("choose only one of -s, -x, --fair and --permits")
+	case r.weight > 0 && r.permits == 0:
+		return usageError("--weight needs --permits")
+	case r.weight > r.permits:
+		return usageError(fmt.Sprintf("--weight asks for more than the %d --permits", r.permits))
 	}
 	if r.script != "" {
 		r.argv = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", r.script}

@@ -2,9 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast/holdfast/lock"
 )
@@ -17,8 +17,9 @@ type statusCommand struct {
 func (*statusCommand) help() manual {
 	return manual{
 		usage: "holdfast status [flags] NAME",
-		about: `Shows the lock's state, kind, time left, fencing token and waiters, and each
-holder with its note and age. Exits with 0 whether the lock is held or free.`,
+		about: `Shows the lock's state, kind, time left and fencing token, each holder with its
+note and age, the waiters in order, and any pause in grants. Exits with 0 whether
+the lock is held or free.`,
 		examples: `  holdfast status deploy
   holdfast status --json deploy | jq -e .locked`,
 	}
@@ -29,12 +30,8 @@ func (c *statusCommand) flags() []flag {
 }
 
 func (c *statusCommand) execute(args arguments) (int, error) {
-	return c.onLock(args, nil, func(ctx context.Context, client *lock.Client, m *lock.Mutex) (int, error) {
+	return c.onLock(args, nil, func(ctx context.Context, _ *lock.Client, m *lock.Mutex) (int, error) {
 		status, err := m.Status(ctx)
-		var quarantine *lock.QuarantineError
-		if err == nil && !status.Locked() && errors.As(client.Ping(ctx), &quarantine) {
-			say("a holder from before may still be at work: Redis is %v", quarantine)
-		}
 		switch {
 		case err != nil:
 			return exitFailure, err
@@ -47,6 +44,7 @@ func (c *statusCommand) execute(args arguments) (int, error) {
 
 // stateHelp says what the rarer states mean.
 var stateHelp = map[state]string{
+	stateDetached: " (no process is at work; it waits to be resumed with its ticket)",
 	stateRevoked:  " (told to stop; the name is taken until it has, or its lease ends)",
 	stateFinished: " (the work has ended; its minimum hold keeps the name taken)",
 }
@@ -57,6 +55,10 @@ func describe(s lock.Status) string {
 	if s.Locked() {
 		facts = append(facts, "Kind:\t"+string(s.Kind), "Time left:\t"+timeLeft(s))
 	}
+	if q := s.Quarantine; q != nil {
+		facts = append(facts, fmt.Sprintf("Paused:\tuntil %s (%v more, for a lease of %v): %s; an earlier holder may still be at work",
+			q.Until.UTC().Format(time.RFC3339), rounded(max(time.Until(q.Until), 0)), defaultLease, printable(q.Reason)))
+	}
 	if s.Evicted {
 		facts = append(facts, "Key:\tdeleted or evicted; the name stays taken while its holder may be at work, or until unlock --force")
 	}
@@ -64,7 +66,11 @@ func describe(s lock.Status) string {
 		facts = append(facts, fmt.Sprintf("Waiting:\tat least %d", n))
 	}
 	if s.Permits > 0 {
-		facts = append(facts, fmt.Sprintf("Permits:\t%d of %d taken", len(s.Holders), s.Permits))
+		taken := 0
+		for _, h := range s.Holders {
+			taken += h.Weight
+		}
+		facts = append(facts, fmt.Sprintf("Permits:\t%d of %d taken", taken, s.Permits))
 	}
 	if s.Token != 0 {
 		facts = append(facts, "Last token:\t"+cell(s.Token))
@@ -74,14 +80,19 @@ func describe(s lock.Status) string {
 	if len(s.Holders) > 0 {
 		text += "\n" + holderTable(s.Holders)
 	}
-	if len(s.Queue) > 0 {
-		rows := []string{"PLACE\tWAITER"}
-		for i, id := range s.Queue {
-			rows = append(rows, fmt.Sprintf("%d\t%s", i+1, word(id)))
-		}
-		text += "\n" + table(rows)
+	// Where fair and plain waiters mix, neither line is ahead of the other.
+	return text + waiterTable(s.Queue, " (fair)") + waiterTable(s.Waiters, "")
+}
+
+func waiterTable(ids []string, remark string) string {
+	if len(ids) == 0 {
+		return ""
 	}
-	return text
+	rows := []string{"PLACE\tWAITER"}
+	for i, id := range ids {
+		rows = append(rows, fmt.Sprintf("%d\t%s%s", i+1, word(id), remark))
+	}
+	return "\n" + table(rows)
 }
 
 // holderTable has the columns AGE and NOTE only if a holder has a note.
@@ -93,6 +104,9 @@ func holderTable(holders []lock.Holder) string {
 	}
 	for _, h := range holders {
 		row := fmt.Sprintf("%s\t%s\t%d\t%s", cell(h.Host), cell(h.PID), h.Count, word(h.ID))
+		if h.Weight > 1 {
+			row += fmt.Sprintf(" (weight %d)", h.Weight)
+		}
 		if h.Writer {
 			row += " (writer)"
 		}

@@ -84,8 +84,8 @@ func (c *unlockCommand) print(was lock.Status) error {
 	for _, h := range was.Holders {
 		switch {
 		case c.holder != "" && c.holder != h.ID:
-		case h.Finished && !c.force:
-			fmt.Fprintf(&b, "freed the %s lock %s, finished by %s\n", was.Kind, word(was.Name), who(h))
+		case (h.Finished || h.Detached) && !c.force:
+			fmt.Fprintf(&b, "freed the %s lock %s, %s by %s\n", was.Kind, word(was.Name), holderState(h), who(h))
 		default:
 			fmt.Fprintf(&b, "%s the %s lock %s, held by %s\n", verb, was.Kind, word(was.Name), who(h))
 		}

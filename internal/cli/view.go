@@ -15,17 +15,24 @@ import (
 type lockView struct {
 	Name string `json:"name"`
 	// NameBytes is set for a name that is not UTF-8, which JSON cannot carry.
-	NameBytes []byte       `json:"name_base64,omitempty"`
-	Locked    bool         `json:"locked"`
-	State     state        `json:"state"`
-	Kind      lock.Kind    `json:"kind,omitempty"`
-	TTL       *int64       `json:"ttl_ms"` // null if it is free or never expires
-	Evicted   bool         `json:"evicted,omitempty"`
-	Permits   int          `json:"permits,omitempty"`
-	Token     int64        `json:"token,omitempty"`
-	Holders   []holderView `json:"holders"`
-	Waiting   int          `json:"waiting"` // a lower bound
-	Queue     []string     `json:"queue"`
+	NameBytes  []byte          `json:"name_base64,omitempty"`
+	Locked     bool            `json:"locked"`
+	State      state           `json:"state"`
+	Kind       lock.Kind       `json:"kind,omitempty"`
+	TTL        *int64          `json:"ttl_ms"` // null if it is free or never expires
+	Evicted    bool            `json:"evicted,omitempty"`
+	Permits    int             `json:"permits,omitempty"`
+	Token      int64           `json:"token,omitempty"`
+	Holders    []holderView    `json:"holders"`
+	Waiting    int             `json:"waiting"` // a lower bound
+	Queue      []string        `json:"queue"`
+	Waiters    []string        `json:"waiters"`
+	Quarantine *quarantineView `json:"quarantine,omitempty"`
+}
+
+type quarantineView struct {
+	Reason string `json:"reason"`
+	Until  string `json:"until"`
 }
 
 type holderView struct {
@@ -33,6 +40,7 @@ type holderView struct {
 	Host      string `json:"host,omitempty"`
 	PID       int    `json:"pid,omitempty"`
 	Count     int    `json:"count"`
+	Weight    int    `json:"weight,omitempty"`
 	Writer    bool   `json:"writer,omitempty"`
 	State     state  `json:"state"`
 	Since     string `json:"since,omitempty"`
@@ -46,6 +54,7 @@ type state string
 const (
 	stateFree     state = "free"
 	stateHeld     state = "held"
+	stateDetached state = "detached"
 	stateRevoked  state = "revoked"
 	stateFinished state = "finished"
 )
@@ -56,6 +65,8 @@ func holderState(h lock.Holder) state {
 		return stateFinished
 	case h.Revoked:
 		return stateRevoked
+	case h.Detached:
+		return stateDetached
 	}
 	return stateHeld
 }
@@ -65,7 +76,7 @@ func lockState(s lock.Status) state {
 	if !s.Locked() {
 		return stateFree
 	}
-	for _, state := range []state{stateHeld, stateRevoked, stateFinished} {
+	for _, state := range []state{stateHeld, stateDetached, stateRevoked, stateFinished} {
 		if slices.ContainsFunc(s.Holders, func(h lock.Holder) bool { return holderState(h) == state }) {
 			return state
 		}
@@ -73,22 +84,26 @@ func lockState(s lock.Status) state {
 	return stateHeld
 }
 
-// waiting is a lower bound: Redis knows each fair waiter, but of the others
-// only the clients that listen for a release.
-func waiting(s lock.Status) int { return len(s.Queue) + s.Listeners }
+// waiting is a lower bound. Redis knows each fair waiter, but of the others only
+// their clients. Some of those are in the wait list, some listen for a release, and
+// the first does both.
+func waiting(s lock.Status) int { return max(len(s.Queue)+len(s.Waiters), s.Listeners) }
 
 func newLockView(s lock.Status) lockView {
 	v := lockView{
 		Name: s.Name, NameBytes: unlessUTF8(s.Name), Locked: s.Locked(), State: lockState(s),
 		Kind: s.Kind, Evicted: s.Evicted, Permits: s.Permits, Token: s.Token, Waiting: waiting(s),
-		Holders: []holderView{}, Queue: append([]string{}, s.Queue...),
+		Holders: []holderView{}, Queue: append([]string{}, s.Queue...), Waiters: append([]string{}, s.Waiters...),
+	}
+	if q := s.Quarantine; q != nil {
+		v.Quarantine = &quarantineView{q.Reason, timestamp(q.Until)}
 	}
 	if ms := s.TTL.Milliseconds(); s.Locked() && s.TTL >= 0 {
 		v.TTL = &ms
 	}
 	for _, h := range s.Holders {
 		v.Holders = append(v.Holders, holderView{
-			ID: h.ID, Host: h.Host, PID: h.PID, Count: h.Count, Writer: h.Writer,
+			ID: h.ID, Host: h.Host, PID: h.PID, Count: h.Count, Weight: h.Weight, Writer: h.Writer,
 			State: holderState(h), Since: timestamp(h.Since), Note: h.Note, NoteBytes: unlessUTF8(h.Note),
 		})
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
-	"sync/atomic"
+	"sync"
 
 	"github.com/alicebob/miniredis/v2/server"
 
@@ -13,27 +13,41 @@ import (
 
 var errOutage = errors.New("locktest: outage")
 
-// link is a client's way to its server. During an outage, nothing is sent on it.
+// link is a client's way to its server.
 type link struct {
-	server  *server.Server
-	outages atomic.Int32
+	server *server.Server
+
+	mu      sync.Mutex
+	outages int
+	open    []net.Conn // since the last outage
 }
 
 func (l *link) dial(context.Context, string, string) (net.Conn, error) {
-	if l.outages.Load() > 0 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.outages > 0 {
 		return nil, errOutage
 	}
-	return linkConn{mini.Dial(l.server), l}, nil
+	c := mini.Dial(l.server)
+	l.open = append(l.open, c)
+	return c, nil
 }
 
-type linkConn struct {
-	net.Conn
-	link *link
-}
-
-func (c linkConn) Write(data []byte) (int, error) {
-	if c.link.outages.Load() > 0 {
-		return 0, errOutage
+// cut begins an outage. It closes every connection, so that waiters learn of it too.
+func (l *link) cut() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outages++
+	for _, c := range l.open {
+		_ = c.Close()
 	}
-	return c.Conn.Write(data)
+	l.open = nil
+}
+
+// mend ends an outage, and reports whether it was the last.
+func (l *link) mend() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outages--
+	return l.outages == 0
 }

@@ -146,9 +146,9 @@ func (c *Client) Lose(name string) {
 // calls give [lock.ErrUnavailable], and a hold is lost if most of its lease
 // passes. end returns once the client has reached the server again.
 func (c *Client) Outage() (end func()) {
-	c.link.outages.Add(1)
+	c.link.cut()
 	return sync.OnceFunc(func() {
-		if c.link.outages.Add(-1) == 0 {
+		if c.link.mend() {
 			c.await("the client to reconnect", c.connected)
 		}
 	})

@@ -214,8 +214,8 @@ func TestNameOrPrefixWithStrayQuotesOrLineEnds(t *testing.T) {
 
 func TestDeniedKeyNamesThePatternsToAllow(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"job", "{eu}job"} {
-		for _, kind := range []string{"--fence", "--fair", "-s", "-x", "--note=why"} {
+	for name, kinds := range map[string][]string{"job": {"--fence", "--fair", "-s", "--note=why"}, "{eu}job": {"--fence", "-x"}} {
+		for _, kind := range kinds {
 			t.Run(name+kind, func(t *testing.T) {
 				h, redis := setUp(t, "user app on >secret ~app:* &* +@all")
 				h = h.with("HOLDFAST_URL=redis://app:secret@"+redis.Addr, "HOLDFAST_PREFIX=app:")

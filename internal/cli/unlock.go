@@ -109,7 +109,7 @@ func reportRevoked(ctx context.Context, m *lock.Mutex) {
 			return // Revoke reports it
 		}
 		for _, h := range s.Holders {
-			if !h.Revoked || slices.Contains(reported, h.ID) {
+			if !h.Revoked || h.Detached || slices.Contains(reported, h.ID) {
 				continue
 			}
 			reported = append(reported, h.ID)

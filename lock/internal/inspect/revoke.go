@@ -64,7 +64,8 @@ func revokeRound(ctx context.Context, w *watcher, l *single.Lock, targets map[st
 		return trustAbsence(ctx, l)
 	}
 	running := filter(left, func(h script.Holder) bool { return !h.Revoked && !h.Finished })
-	finished := filter(left, func(h script.Holder) bool { return h.Finished })
+	// Nobody works under a detached hold, and once it is revoked nobody can resume it.
+	finished := filter(left, func(h script.Holder) bool { return h.Finished || h.Detached && h.Revoked })
 	revokeErr := askAbout(ctx, l, &snapshot, running, (*script.Request).Revoke)
 	removeErr := remove(ctx, l, &snapshot, finished)
 	return cmp.Or(revokeErr, removeErr, fault.ErrBusy)

@@ -22,7 +22,7 @@ func (l *Lock) Is(other *Lock) bool { return l.Client == other.Client && l.Key =
 func (l *Lock) Outage() time.Duration { return l.Client.Conn.Unreachable(l.Key) }
 
 // WrapErr returns err as users get it, with the lock's name.
-func (l *Lock) WrapErr(err error) error { return fault.Named(l.Name(), err) }
+func (l *Lock) WrapErr(err error) error { return fault.Named(l.Name(), withPatterns(err, l.Key)) }
 
 // Take acquires the lock. If it is busy, Take waits for up to maxWait.
 func (l *Lock) Take(ctx context.Context, maxWait time.Duration, origin lease.Origin) (*Own, error) {

@@ -220,7 +220,7 @@ func (s *subscriber) dispatch(message resp.Value) {
 	c := s.node.client
 	kind, channel, payload := message.At(0).Str, message.At(1).Str, message.At(2)
 	c.mu.Lock()
-	var wakers []*func()
+	var wakers []*func(string)
 	if t := c.topics[channel]; t != nil {
 		wakers, t.heard = t.wakers, t.heard || kind == "subscribe" && t.home == s.node
 	}
@@ -237,7 +237,7 @@ func (s *subscriber) dispatch(message resp.Value) {
 		c.config.Changed("")
 	case kind == "message", kind == "smessage", kind == "subscribe", kind == "ssubscribe":
 		for _, wake := range wakers {
-			(*wake)()
+			(*wake)(payload.Str) // a confirmation has a number there, and so no text
 		}
 	case kind == "sunsubscribe" && len(wakers) > 0, Code(message.Err()) == "MOVED":
 		c.requestRefresh() // the slot has moved

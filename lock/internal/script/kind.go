@@ -1,6 +1,7 @@
 package script
 
 import (
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -45,31 +46,31 @@ type Kind struct {
 }
 
 // files names the Lua of the operations that differ between kinds.
-type files struct{ acquire, renew, count, check, release, revoke, sweep string }
+type files struct{ acquire, resume, renew, count, check, release, revoke, sweep string }
 
 // The kinds.
 var (
 	Mutex = &Kind{
 		Mode: ModeMutex, Bare: true, Poll: time.Second, Crowd: 8, channel: mutexChannel,
-		files: files{"mutex/acquire", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
+		files: files{"mutex/acquire", "mutex/resume", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
 	}
 	// Each poll renews a fair waiter's place, which lasts for 5 s.
 	Fair = &Kind{
 		Mode: ModeMutex, Registers: true, Ordered: true, Poll: 1500 * time.Millisecond, channel: mutexChannel,
-		files: files{"fair/acquire", "any/renew", "any/count", "any/check", "fair/release", "any/revoke", ""},
+		files: files{"fair/acquire", "fair/resume", "any/renew", "any/count", "any/check", "fair/release", "any/revoke", ""},
 	}
 	// Redisson's readers may set every reader's TTL to their own lease.
 	Read = &Kind{
 		Mode: ModeRead, Shared: true, Registers: true, Poll: time.Second, Trust: 30 * time.Second, channel: rwChannel,
-		files: files{"read/acquire", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
+		files: files{"read/acquire", "", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
 	}
 	Write = &Kind{
 		Mode: ModeWrite, Registers: true, Poll: time.Second, Crowd: 32, channel: rwChannel, suffix: writerSuffix,
-		files: files{"write/acquire", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
+		files: files{"write/acquire", "", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
 	}
 	Semaphore = &Kind{
 		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Crowd: 32, channel: mutexChannel,
-		files: files{"semaphore/acquire", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
+		files: files{"semaphore/acquire", "", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
 	}
 )
 
@@ -118,6 +119,8 @@ type operation uint8
 
 const (
 	acquire operation = iota
+	listedAcquire
+	leave
 	resume
 	replace
 	renew
@@ -130,6 +133,7 @@ const (
 	status
 	force
 	untrack
+	purge
 	operations
 )
 
@@ -147,7 +151,7 @@ const (
 type recipe struct{ name, base, noted, recorded, fenced string }
 
 func (r recipe) files(v variant) []string {
-	names := []string{r.base}
+	names := strings.Fields(r.base)
 	for i, file := range []string{r.noted, r.recorded, r.fenced} {
 		if file != "" && v&(1<<i) != 0 {
 			names = append(names, file)
@@ -160,10 +164,16 @@ func (k *Kind) recipe(op operation) recipe {
 	switch op {
 	case acquire:
 		return recipe{"acquire", k.files.acquire, "note/acquire", "record/acquire", "any/fenced"}
+	case listedAcquire:
+		return recipe{"acquire", k.files.acquire + " list/acquire", "note/acquire", "record/acquire", "any/fenced"}
+	case leave:
+		return recipe{name: "leave", base: "list/leave"}
+	case purge:
+		return recipe{name: "purge", base: "record/purge"}
 	case resume:
-		return recipe{"resume", "mutex/resume", "note/acquire", "record/hold", "any/fenced"}
+		return recipe{"resume", k.files.resume, "note/acquire", "record/hold", "any/fenced"}
 	case replace:
-		return recipe{"replace", "mutex/resume", "", "record/hold", "any/fenced"}
+		return recipe{"replace", "mutex/replace", "", "record/hold", "any/fenced"}
 	case renew:
 		return recipe{"renew", k.files.renew, "note/renew", "record/hold", ""}
 	case detach:
@@ -193,7 +203,7 @@ func (k *Kind) program(op operation, v variant) *program {
 	}
 	r := k.recipe(op)
 	p := link(r.files(v))
-	if p.operation = r.name; op == acquire && v&fenced != 0 {
+	if p.operation = r.name; r.name == "acquire" && v&fenced != 0 {
 		p.operation = "fenced"
 	}
 	k.programs[op][v].Store(p)

@@ -27,7 +27,7 @@ func TestEveryProgramRuns(t *testing.T) {
 		for v := range variants {
 			r := Request{
 				Conn: c, Kind: kind, Key: string(kind.Mode) + string(rune('a'+v)), ID: ID{"host/1/0123456789abcdef:", 1},
-				Permits: 2, Fenced: v&fenced != 0, Record: v&recorded != 0, TTL: 60e9, Entries: 2, Cursor: FirstCursor,
+				Permits: 2, Fenced: v&fenced != 0, Record: v&recorded != 0, TTL: 60e9, Entries: 2, Cursor: FirstCursor, Place: "host/1/0123456789abcdef:",
 			}
 			if v&noted != 0 {
 				r.Note = "why"
@@ -53,7 +53,7 @@ func sources(yield func(files []string, source string) bool) {
 		for op := range operations {
 			for v := range variants {
 				files := kind.recipe(op).files(v)
-				if files[0] != "" && !yield(files, new(linker).join(files)) {
+				if kind.recipe(op).base != "" && !yield(files, new(linker).join(files)) {
 					return
 				}
 			}
@@ -63,15 +63,20 @@ func sources(yield func(files []string, source string) bool) {
 
 func TestEveryFileIsInAProgram(t *testing.T) {
 	used := map[string]bool{}
-	for files, source := range sources {
-		for line := range strings.Lines(source) {
-			if needed, ok := strings.CutPrefix(strings.TrimSpace(line), "-- needs:"); ok {
-				files = append(files, strings.Fields(needed)...)
-			}
-		}
+	var use func(files []string)
+	use = func(files []string) {
 		for _, file := range files {
 			used["lua/"+file+".lua"] = true
+			text, _ := lua.ReadFile("lua/" + file + ".lua")
+			for line := range strings.Lines(string(text)) {
+				if needed, ok := strings.CutPrefix(strings.TrimSpace(line), "-- needs:"); ok {
+					use(strings.Fields(needed))
+				}
+			}
 		}
+	}
+	for files := range sources {
+		use(files)
 	}
 	files, _ := fs.Glob(lua, "lua/*/*.lua")
 	for _, file := range files {
@@ -84,7 +89,7 @@ func TestEveryFileIsInAProgram(t *testing.T) {
 // Redis finds a name that is out of scope only when it runs that line, which for
 // some is rare.
 func TestNoProgramUsesANameOutOfScope(t *testing.T) {
-	given := strings.Fields("redis KEYS ARGV pcall type tostring tonumber select ipairs unpack string math table")
+	given := strings.Fields("redis KEYS ARGV pcall error type tostring tonumber select ipairs unpack string math table")
 	for files, source := range sources {
 		chunk, err := parse.Parse(strings.NewReader(source), "script")
 		if err != nil {

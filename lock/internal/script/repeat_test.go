@@ -65,10 +65,19 @@ func (tr *trial) send(call *conn.Call) *conn.Call {
 	return call
 }
 
+func (tr *trial) answer(r *Request) Answer {
+	tr.Helper()
+	got, err := ParseAnswer(tr.send(r.Acquire()), r.Fenced)
+	if err != nil {
+		tr.Fatalf("acquire by %v: %v", r.ID, err)
+	}
+	return got
+}
+
 func (tr *trial) wantVerdict(r *Request, want Verdict) {
 	tr.Helper()
-	if got, err := ParseAnswer(tr.send(r.Acquire()), r.Fenced); got.Verdict != want || err != nil {
-		tr.Fatalf("acquire by %v gave %+v, %v; want the verdict %d", r.ID, got, err, want)
+	if got := tr.answer(r); got.Verdict != want {
+		tr.Fatalf("acquire by %v gave %+v; want the verdict %d", r.ID, got, want)
 	}
 }
 

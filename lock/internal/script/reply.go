@@ -115,6 +115,11 @@ func ParseProbe(call *conn.Call) time.Duration {
 // ParseForce reports whether Force left the lock free.
 func ParseForce(call *conn.Call) bool { return call.Reply.Int == 1 }
 
+// ParsePurge reads the outcome of Purge: the next cursor, or "", and how many entries went.
+func ParsePurge(call *conn.Call) (cursor string, removed int) {
+	return call.Reply.At(0).Str, int(call.Reply.At(1).Int)
+}
+
 // Sweep is how far a sweep has come.
 type Sweep struct {
 	cursor  string

@@ -23,11 +23,12 @@ type Request struct {
 	Record bool // keep the record that eviction cannot remove
 
 	TTL      time.Duration
-	Waits    bool   // the caller will wait if it is refused
-	Place    string // if set, the client waits in the lock's wait list under this name
-	Followed bool   // more of this client's waiters are behind it
-	Other    string // another hold's field
-	Steady   bool   // no longer TTL was ever asked for
+	Waits    bool          // the caller will wait if it is refused
+	Place    string        // if set, the client waits in the lock's wait list under this name
+	Waited   time.Duration // since the client first joined that list, or 0
+	Followed bool          // more of this client's waiters are behind it
+	Other    string        // another hold's field
+	Steady   bool          // no longer TTL was ever asked for
 	Linger   time.Duration
 	Entries  int
 	Cursor   string
@@ -35,9 +36,23 @@ type Request struct {
 	channel, message string
 }
 
-// Acquire asks for a hold of TTL. It reads Waits, Followed and, for a nested
-// hold, Other. See [ParseAnswer].
-func (r *Request) Acquire() *conn.Call { return r.call(acquire, conn.Confirmed) }
+// Acquire asks for a hold of TTL. It reads Waits, Place, Waited, Followed and, for a
+// nested hold, Other. See [ParseAnswer].
+func (r *Request) Acquire() *conn.Call {
+	if r.Place != "" {
+		return r.call(listedAcquire, conn.Confirmed)
+	}
+	return r.call(acquire, conn.Confirmed)
+}
+
+// Leave takes Place out of the wait list.
+func (r *Request) Leave() *conn.Call { return r.call(leave, conn.Plain) }
+
+// Purge removes the entries that have run out from one page of a slot's eviction
+// record. See [ParsePurge].
+func Purge(c *conn.Client, slot int, cursor string) *conn.Call {
+	return (&Request{Conn: c, Kind: Mutex, Key: recordOf(slot), Cursor: cursor}).call(purge, conn.Plain)
+}
 
 // Resume takes over the detached hold Other, for TTL. See [ParseAnswer].
 func (r *Request) Resume() *conn.Call { return r.call(resume, conn.Confirmed) }
@@ -193,6 +208,12 @@ func (r *Request) encodeKey(call *conn.Call, name, serial string) {
 		ofLock(writerMarkKey)
 	case "readersMark":
 		ofLock(readersMarkKey)
+	case "listenerMark":
+		ofLock(listenerMarkKey)
+	case "list":
+		ofLock(waitListKey)
+	case "frontState":
+		ofLock(frontStateKey)
 	case "sweepMark":
 		ofLock(sweepMarkKey)
 	case "timeout":
@@ -204,7 +225,7 @@ func (r *Request) encodeKey(call *conn.Call, name, serial string) {
 	case "note":
 		ofHold("", noteSuffix)
 	case "record":
-		call.Key(recordKey, "{", strconv.Itoa(int(slotTags()[conn.Slot(r.Key)])), "}")
+		call.Key(recordKey, "{", strconv.Itoa(int(slotTags()[conn.Slot(r.Key)])), "}") // recordOf, in parts
 	default:
 		panic("script: no key is called " + name)
 	}
@@ -235,6 +256,10 @@ func (r *Request) encodeArg(call *conn.Call, name, serial string) {
 	switch name {
 	case "field":
 		call.Arg(r.ID.Client, serial, r.Kind.suffix)
+	case "place":
+		call.Arg(r.Place)
+	case "waited":
+		call.Int(millis(r.Waited))
 	case "other":
 		call.Arg(r.Other)
 	case "count":

@@ -9,10 +9,13 @@
 // When memory is full, Redis refuses a script's first write if that can use
 // memory. So whatever must still work then starts with HDEL or PEXPIRE.
 //
+// The directory whole has a plain mutex's scripts exactly as Redis gets them. To audit
+// that mutex, read those, and skip the rest of this comment.
+//
 // # How a script is put together
 //
-// An operation is one Lua file, which defines the function run. A token, a note
-// and an eviction record each add a file that wraps it. A file says what it uses
+// An operation is one Lua file, which defines the function run. The wait list, a note,
+// an eviction record and a token each add a file that wraps it. A file says what it uses
 // in comment lines:
 //
 //	-- needs: other files, whose text goes in at this line
@@ -72,13 +75,13 @@ func link(files []string) *program {
 // join returns the program's source.
 func (l *linker) join(files []string) string {
 	for _, file := range files {
-		l.add(file)
+		l.add(file, "")
 	}
-	l.add("driver")
+	l.add("driver", "")
 	return l.prologue() + l.body.String()
 }
 
-func (l *linker) add(file string) {
+func (l *linker) add(file, indent string) {
 	if slices.Contains(l.files, file) {
 		return
 	}
@@ -90,29 +93,52 @@ func (l *linker) add(file string) {
 	declared := map[string]*[]string{
 		"-- keys": &l.keys, "-- shared": &l.shared, "-- args": &l.args, "-- optional": &l.optional, "-- limit": &l.limits,
 	}
+	l.write(indent, "\n")
 	for line := range strings.Lines(string(text)) {
-		l.body.WriteString(line)
 		heading, names, _ := strings.Cut(strings.TrimSpace(line), ":")
-		if heading == "-- bind" {
+		switch list := declared[heading]; {
+		case heading == "-- needs":
+			l.include(strings.Fields(names), indent, line[:strings.Index(line, heading)])
+		case heading == "-- bind":
 			l.bind()
-		}
-		known := len(l.files)
-		for name := range strings.FieldsSeq(names) {
-			if heading == "-- needs" {
-				l.add(name)
-			} else if list := declared[heading]; list != nil && !slices.Contains(*list, name) {
-				*list = append(*list, name)
+		case list == nil:
+			l.write(indent, line)
+		default:
+			for name := range strings.FieldsSeq(names) {
+				if !slices.Contains(*list, name) {
+					*list = append(*list, name)
+				}
 			}
 		}
-		if strings.HasPrefix(line, " ") {
-			l.files = l.files[:known] // they are out of scope after this block
-		}
+	}
+}
+
+// include adds the files that a line needs. If the line is indented within its own
+// file, they are out of scope after its block, and a later line must add them again.
+func (l *linker) include(files []string, fileIndent, lineIndent string) {
+	known := len(l.files)
+	for _, file := range files {
+		l.add(file, fileIndent+lineIndent)
+	}
+	if lineIndent != "" {
+		l.files = l.files[:known]
+	}
+}
+
+// write adds a line, but never two empty ones in a row.
+func (l *linker) write(indent, line string) {
+	if line != "\n" {
+		l.body.WriteString(indent + line)
+	} else if !strings.HasSuffix(l.body.String(), "\n\n") {
+		l.body.WriteString(line)
 	}
 }
 
 // prologue declares the names.
 func (l *linker) prologue() string {
 	var b strings.Builder
+	fmt.Fprintln(&b, "-- ARGV has the operation's name, the arguments that all calls share, and then each")
+	fmt.Fprintln(&b, "-- call's own. KEYS has each call's keys. The loop at the end goes through the calls.")
 	fmt.Fprintln(&b, "local redis, KEYS, ARGV, operation = redis, KEYS, ARGV, ARGV[1]")
 	fmt.Fprintln(&b, "local", strings.Join(slices.Concat(l.optional, l.keys, l.args), ", "))
 	for i, name := range l.shared {

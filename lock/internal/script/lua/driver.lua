@@ -1,9 +1,10 @@
--- The end of every script. run serves each call in turn. A call that fails gives
--- its error as its reply, and the others go on. While all have had the same
--- number, that stands for their replies.
+-- One run of a script can serve many calls. This calls run for each in turn, and
+-- returns an array of their replies. If all have the same number for a reply, it
+-- returns just that number. A call that fails has its error for a reply, and does
+-- not stop the others.
 local common, replies
 for call = 1, calls do
-  -- bind: the linker sets the declared keys and args to this call's
+  -- bind: the keys and arguments of this call
   local ok, reply = pcall(run)
   if not ok then
     reply = {err = type(reply) == 'table' and reply.err or tostring(reply)}

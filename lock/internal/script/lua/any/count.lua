@@ -3,7 +3,7 @@
 -- args: count
 
 local function run()
-  redis.call('HDEL', lock, '') -- no such field: see script.go on full memory
+  redis.call('HDEL', lock, '') -- this lets HSET through when memory is full, as in lib/rename
   if redis.call('HEXISTS', lock, field) == 0 then
     return missing()
   elseif redis.pcall('HGET', lock, field) ~= DETACHED then -- a late count must not spend a ticket

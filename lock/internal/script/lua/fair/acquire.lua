@@ -1,10 +1,11 @@
--- Joins the queue only if the caller will wait. A waiter asks again before
--- PATIENCE is over, which refreshes its deadline.
+-- Takes a fair mutex. A refused caller joins the queue if it will wait. It must ask
+-- again before PATIENCE is over, which refreshes its deadline. The rank in a refusal is
+-- 0 for the first waiter, and 1 for any other.
 -- needs: fair/java lib/refusal lib/prolong
 -- shared: ttl waits
 
--- refusals has, by lock, what this run's last waiter was told and found. It
--- holds for all who are queued behind the first, so each costs one command.
+-- refusals has, by lock, what this run's last waiter was told and found. The same
+-- is true for all who are queued behind the first, so each of them costs one command.
 local refusals = {}
 
 local function deadlineIn(found)
@@ -12,8 +13,8 @@ local function deadlineIn(found)
 end
 
 -- enqueue adds the waiter, or gives it a new deadline where it stands.
-local function enqueue(left, first, reply)
-  local found, mixed = {first = first, reply = reply, sums = {}, total = 0}, isMixed()
+local function enqueue(left, first, stands)
+  local found, mixed = {first = first or field, stands = stands, sums = {}, total = 0}, isMixed()
   if not first then
     redis.call('DEL', deadlines) -- the List may have been evicted alone
   end
@@ -37,7 +38,7 @@ end
 local function run()
   local found = refusals[lock]
   if found and found.first ~= field and redis.call('ZADD', deadlines, 'XX', 'CH', deadlineIn(found), field) == 1 then
-    return found.reply
+    return refusal(found.stands, false, 1)
   end
   local left = redis.call('PTTL', lock)
   if left ~= -2 and redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
@@ -58,9 +59,9 @@ local function run()
   if left == -2 and isJava(first) then -- the last message may have gone to a dead waiter
     wake(first)
   end
-  local reply = refusal(left == -2 and deadline - millis() or left)
+  local stands = left == -2 and deadline - millis() or left
   if waits == 'yes' then
-    enqueue(left, first, reply)
+    enqueue(left, first, stands)
   end
-  return reply
+  return refusal(stands, false, first and first ~= field and 1)
 end

@@ -1,30 +1,22 @@
--- Also serves a waiter that gives up. Each waiter has its own channel.
--- Leaving takes a search of the List.
+-- Releases a fair mutex, or takes out of the queue a waiter that gives up. That needs
+-- a search of the List, so few calls share a run.
 -- limit: 20
--- needs: fair/java lib/expire
+-- needs: fair/announce lib/expire
 
 local function run()
-  if redis.call('EXISTS', queue) == 0 then
-    return drop(expire)
+  local before = redis.call('EXISTS', queue) == 1 and redis.call('PTTL', lock)
+  local fate = drop(expire)
+  if before then
+    local left = redis.call('PTTL', lock)
+    if fate == GONE then
+      leave()
+    end
+    if fate ~= GONE or left == -2 then
+      announce(before, left)
+    end
   end
-  local before = redis.call('PTTL', lock)
-  local outcome = drop(expire)
-  local left = redis.call('PTTL', lock)
-  if outcome == GONE then
-    leave()
+  if fate ~= GONE then -- those who wait for the name without Fair listen here
+    publish(tagged('redisson_lock__channel:'), '0')
   end
-  local first = (outcome ~= GONE or left == -2) and head()
-  if not first then
-    return outcome
-  end
-  wake(first)
-  local mixed = isMixed()
-  keep(left, mixed)
-  local java = mixed and survey(before)[1]
-  if java and java.behindOurs then
-    wake(java.id) -- those ahead may be dead, and Java does not poll
-  elseif java and left > 0 then
-    setTurn(java, left) -- the end of a MinHold
-  end
-  return outcome
+  return fate
 end

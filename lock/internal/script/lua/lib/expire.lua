@@ -1,6 +1,6 @@
 -- needs: lib/drop lib/rename
 
--- expire is drop's finish for a lock's only holder.
+-- expire marks a lock's only holder as finished, and lets the key run out with its MinHold.
 local function expire()
   rename(field, marked(FINISHED_SIGN), '1')
   redis.call('PEXPIRE', lock, linger)

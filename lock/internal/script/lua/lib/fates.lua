@@ -1,2 +1,2 @@
--- What became of a hold: the reply of renew, count, check and release.
+-- A hold's fate is what has become of it. Renew, count, check and release reply with it.
 local LIVE, GONE, REVOKED = 1, 0, -1

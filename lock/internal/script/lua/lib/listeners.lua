@@ -1,7 +1,9 @@
 -- needs: lib/tagged
+-- shared: mode
 
--- listeners counts the clients on this node that wait on one of the lock's
--- channels. It is 0 if that is denied.
+-- listeners counts the clients on this node that are subscribed to one of the lock's
+-- channels. It returns 0 if an ACL denies that.
 local function listeners(prefix)
-  return redis.pcall('PUBSUB', 'NUMSUB', tagged(prefix))[2] or 0
+  local sharded = mode == 'cluster' and redis.pcall('PUBSUB', 'SHARDNUMSUB', tagged(prefix))[2] or 0
+  return math.max(sharded, redis.pcall('PUBSUB', 'NUMSUB', tagged(prefix))[2] or 0)
 end

@@ -2,16 +2,18 @@
 -- keys: lock
 -- args: field
 
--- A hold that must keep the name taken, but that nothing may renew, moves to
--- another field: its serial number gets a sign. Every client sees a holder there.
+-- A hold that was revoked, or unlocked within its MinHold, must keep the name taken
+-- but must not be renewed. So it moves to a field that has a sign before the serial
+-- number. Every client still sees a holder there.
 local REVOKED_SIGN, FINISHED_SIGN = '-', '+'
 
+-- marked returns the hold's field with a sign.
 local function marked(sign)
   local client, serial = string.match(field, '^(.*:)(%d.*)$')
   return client .. sign .. serial
 end
 
--- missing is the reply when the hold's own field is not there.
+-- missing returns the fate of a hold whose own field is not there.
 local function missing()
   return redis.call('HEXISTS', lock, marked(REVOKED_SIGN)) == 1 and REVOKED or GONE
 end

@@ -1,6 +1,7 @@
 -- keys: lock
 
--- tagged is prefix, then the lock's name as its other keys and its channels spell it.
+-- tagged returns the name of one of the lock's channels or other keys. Braces put it
+-- in the lock's cluster slot, unless the lock's name has its own.
 local function tagged(prefix)
   if string.find(lock, '{', 1, true) then
     return prefix .. lock

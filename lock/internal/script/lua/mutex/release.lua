@@ -1,18 +1,23 @@
--- Returns what had become of the hold; if it was LIVE, plus the number of
--- clients that heard. Within a MinHold, the message has Java read the new TTL.
+-- Releases a mutex. It changes only the caller's own field, so a release that comes
+-- late or twice cannot harm a later holder. Redis deletes the key with its last field.
+--
+-- linger is how many ms are left of the hold's MinHold. The reply is the hold's fate.
+-- If that is LIVE, the number of clients that heard of the release is added to it.
 -- needs: lib/fates lib/publish
 -- shared: linger
 -- args: field
 
 local function run()
-  local outcome = LIVE -- the usual release is one HDEL, and needs none of drop's cases
+  local fate = LIVE
+  -- The usual release is this one HDEL. The block has the rare cases.
   if linger ~= '0' or redis.call('HDEL', lock, field) == 0 then
     -- needs: lib/expire
-    outcome = drop(expire)
+    fate = drop(expire)
   end
-  if outcome == GONE then
+  if fate == GONE then
     return GONE
   end
+  -- Within a MinHold the mutex is not free yet, but waiters must read its new TTL.
   local heard = publish(tagged('redisson_lock__channel:'), '0')
-  return outcome == LIVE and LIVE + heard or outcome
+  return fate == LIVE and LIVE + heard or fate
 end

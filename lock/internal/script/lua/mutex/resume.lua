@@ -1,20 +1,17 @@
--- Takes over the hold in the field other. To resume, that must be detached, and
--- this spends its ticket. To replace, it is one that this client is done with.
--- needs: mutex/detached lib/rename lib/prolong
+-- Takes over the detached hold whose field is other. That field goes, so its ticket
+-- works only once.
+-- needs: mutex/detached lib/rename lib/prolong lib/publish
 -- shared: ttl
 -- args: field other
 
-local function isOffered()
-  if operation == 'replace' then
-    return redis.call('HEXISTS', lock, other) == 1
-  end
-  return redis.call('HGET', lock, other) == DETACHED
-end
-
 local function run()
-  if isOffered() then
+  if redis.call('HGET', lock, other) == DETACHED then
+    local before = redis.call('PTTL', lock)
     rename(other, field, '1')
-    redis.call('PEXPIRE', lock, ttl) -- nobody relies on the other's lease
+    redis.call('PEXPIRE', lock, ttl) -- nobody relies on the detached hold's lease
+    if before > tonumber(ttl) then -- waiters sleep for the TTL that they have read
+      publish(tagged('redisson_lock__channel:'), '0')
+    end
   elseif redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
     prolong(lock, ttl)
   else

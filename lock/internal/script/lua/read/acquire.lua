@@ -12,11 +12,11 @@
 
 local ROOM = 1000000
 
-local function refuse(ms)
+local function refuse(ms, sweep)
   if waits == 'yes' then
     readersWait()
   end
-  return refusal(ms)
+  return refusal(ms, sweep)
 end
 
 local function run()
@@ -28,7 +28,14 @@ local function run()
   end
   local writer = redis.call('PTTL', writerMark)
   if writer ~= -2 and not again and not nested and not isReadersTurn() then
-    return refuse(writer)
+    local mark = redis.call('GET', writerMark)
+    if mark == GUESS and left == -2 and writer > TURN then -- the writer gets a head start, and no more
+      writer = TURN
+      redis.call('PEXPIRE', writerMark, TURN)
+    end
+    if not string.find(mark, ' lifted %d+$') then -- see write/claim
+      return refuse(writer, mark == GUESS) -- a sweep renews a guess, or takes it back
+    end
   end
   if not again or prolong(timeout, ttl) == 0 then
     redis.call('SET', timeout, '1', 'PX', ttl)

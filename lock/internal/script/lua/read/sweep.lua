@@ -4,7 +4,7 @@
 --
 -- Java's readers are never dropped, and keep the TTL as it is: in Redisson 3, a
 -- live one's timeout key can lapse.
--- needs: lib/sweeper lib/publish
+-- needs: lib/sweeper lib/publish read/guess
 -- optional: recorded unmarked recordLock
 
 local SUFFIX = ':rwlock_timeout:1'
@@ -42,6 +42,8 @@ local function run()
     return {'', {}}
   elseif #KEYS > keysPerCall then
     settle()
+  elseif cursor == '0' then
+    pcall(guessAtWriter) -- the sweep goes on without it if memory is full
   end
   local hash, following = sweepPage()
   local readers = {}

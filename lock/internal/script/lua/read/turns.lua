@@ -8,6 +8,7 @@
 
 local PATIENCE = 5000 -- a mark outlives its waiter by at most so long
 local TURN = 100
+local GUESS = '?' -- the mark of a writer that is only thought to wait: see read/guess
 
 local function isReadersTurn()
   return redis.call('HEXISTS', readersMark, 'turn') == 1

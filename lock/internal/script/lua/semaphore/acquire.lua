@@ -1,10 +1,12 @@
--- Takes weight permits, or none.
+-- Takes weight permits, or none. The wait list may have reserved some for others.
 -- needs: semaphore/update lib/refusal
 -- shared: ttl permits
+-- optional: spare reserved
 
 local MANY = 1000000 -- a larger number than this may not fit in a reply
 
-local function spare()
+-- spare returns how many permits are free.
+function spare()
   local taken = math.max(0, redis.call('HLEN', lock) - 1)
   return math.max(0, math.min(permits - taken, MANY))
 end
@@ -20,12 +22,13 @@ local function run()
   if redis.call('HEXISTS', lock, field) == 1 and update(nil, ttl) == LIVE then
     return spare()
   end
-  if spare() < tonumber(weight) then
+  local needed = weight + (reserved or 0)
+  if spare() < needed then
     if tonumber(permits) > SMALL then
       return refusal(left, true)
     end
     local _, soonest = dropDead(redis.call('HGETALL', lock))
-    if spare() < tonumber(weight) then
+    if spare() < needed then
       return refusal(math.min(soonest, left))
     end
   end

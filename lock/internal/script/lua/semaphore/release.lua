@@ -1,4 +1,5 @@
--- Gives a hold's permits back, or keeps them for what is left of its MinHold.
+-- Gives a hold's permits back, or keeps them for what is left of its MinHold. It
+-- replies as the mutex's release does.
 -- needs: semaphore/permits semaphore/weight lib/drop lib/rename lib/publish
 
 -- tidy drops the permits that have run out, and makes the Hash end with the last of
@@ -26,7 +27,8 @@ local function run()
   end)
   if changed then
     tidy()
-    publish(tagged('redisson_lock__channel:'), '0')
+    local heard = publish(tagged('redisson_lock__channel:'), '0')
+    return fate == LIVE and LIVE + heard or fate
   end
   return fate
 end

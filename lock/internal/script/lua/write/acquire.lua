@@ -1,10 +1,10 @@
--- The write side of Redisson's ReadWriteLock: a Hash with the field mode.
+-- The write side of Redisson's ReadWriteLock: a Hash whose field mode is 'write'.
 -- needs: read/turns lib/refusal lib/prolong
 -- shared: ttl waits
 
 local function run()
   local left = redis.call('PTTL', lock)
-  if left ~= -2 and redis.call('HEXISTS', lock, field) == 1 then
+  if left ~= -2 and redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
     prolong(lock, ttl)
     return 0
   end
@@ -18,7 +18,8 @@ local function run()
   end
   local read = redis.call('HGET', lock, 'mode') == 'read'
   if waits == 'yes' and (read or turn) then
-    redis.pcall('SET', writerMark, field, 'PX', PATIENCE)
+    -- needs: write/claim
+    left = claim(left)
   end
   return refusal(turn and redis.call('PTTL', readersMark) or left, read)
 end

@@ -1,5 +1,6 @@
--- Also serves a waiter that gives up. If the writer's own readers remain, this
--- is a downgrade, and the reply asks for a sweep, which cuts the TTL to theirs.
+-- Releases a write lock, or removes the mark of a writer that gives up. It replies as
+-- the mutex's release does. If the writer's own readers remain, this is a downgrade,
+-- and the reply also asks for a sweep, which cuts the TTL to theirs.
 -- needs: read/turns lib/expire lib/lingers lib/publish
 -- keys: finishedTimeout
 
@@ -16,13 +17,14 @@ end
 local function run()
   local outcome, channel = drop(finish), tagged('redisson_rwlock:')
   if outcome == GONE then
-    if redis.call('GET', writerMark) == field then
+    if string.sub(redis.call('GET', writerMark) or '', 1, #field) == field then
       redis.call('DEL', writerMark)
       publish(channel, '1')
     end
     return GONE
   end
-  publish(channel, '1')
+  local heard = publish(channel, '1')
+  outcome = outcome == LIVE and LIVE + heard or outcome
   if lingers() then
     return outcome
   end

@@ -132,6 +132,9 @@ func (c *claim) try(ctx context.Context, turn Turn) (*Hold, Miss) {
 	switch answer.Verdict {
 	case script.Granted:
 		c.room = answer.Room
+		if answer.CopyRefused {
+			l.keeper.serials.noCopy.Store(true)
+		}
 		hold, err := l.start(call.Sent, answer.Token, r.Record, c.began)
 		return hold, Miss{Err: err}
 	case script.Busy:

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"hash/maphash"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,11 +21,11 @@ const (
 
 // Keeper owns all the leases of one client, and the one timer that drives them.
 type Keeper struct {
-	conn   *conn.Client
-	retry  *retry.Policy
-	id     string // how each of its fields begins
-	clock  clock
-	serial atomic.Uint64
+	conn    *conn.Client
+	retry   *retry.Policy
+	id      string // how each of its fields begins
+	clock   clock
+	serials serials
 
 	recordsAgainAt atomic.Int64 // see record.go
 
@@ -45,6 +46,7 @@ type Keeper struct {
 func NewKeeper(policy *retry.Policy, id string, observer Observer) *Keeper {
 	k := &Keeper{conn: policy.Conn, retry: policy, id: id, alarmAt: never}
 	k.clock = clock{time.Now(), time.Time.UnixNano}
+	k.serials.seed = maphash.MakeSeed()
 	k.journal.observer = observer
 	k.alarm = time.AfterFunc(never, k.turn)
 	return k

@@ -11,9 +11,8 @@ import (
 	"github.com/holdfast/holdfast/watchdog"
 )
 
-// Lease is one field in a lock's Hash. Its serial number is never used again, so a
-// request that arrives late cannot touch a later lease. Its exported methods can end
-// it or read it, and can never prolong it.
+// Lease is one field in a lock's Hash. Its exported methods can end it or read it, and
+// can never prolong it.
 type Lease struct {
 	keeper *Keeper
 	terms  *Terms
@@ -45,8 +44,7 @@ type Lease struct {
 }
 
 func (k *Keeper) newLease(terms *Terms) *Lease {
-	fields := uint64(max(1, terms.Weight)) // each permit of a weight has a serial number
-	l := &Lease{keeper: k, terms: terms, serial: k.serial.Add(fields) - fields + 1, limit: never}
+	l := &Lease{keeper: k, terms: terms, serial: k.serials.next(terms), limit: never}
 	l.timer.Value, l.state = l, watchdog.Dead
 	return l
 }

@@ -29,6 +29,8 @@ type Answer struct {
 
 	Token int64 // of a fenced grant
 	Room  int   // how many more holders could enter after a grant
+	// CopyRefused means that mutexes gain nothing on this server by sharing a field.
+	CopyRefused bool
 
 	Stands    time.Duration // how long Busy can stay true with no message
 	Listeners int           // always 0
@@ -46,14 +48,21 @@ func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
 		return Answer{Verdict: Spent}, call.Err
 	case call.Err != nil:
 		return Answer{}, call.Err
-	case !fenced && v.Kind == resp.Integer && v.Int >= 0:
-		return Answer{Verdict: Granted, Room: int(v.Int)}, nil
+	case !fenced && v.Kind == resp.Integer && v.Int >= copyRefused:
+		return grant(v.Int, 0), nil
 	case fenced && v.At(0).Str == "token":
 		if token, err := strconv.ParseInt(v.At(1).Str, 10, 64); err == nil {
-			return Answer{Verdict: Granted, Token: token, Room: int(v.At(2).Int)}, nil
+			return grant(v.At(2).Int, token), nil
 		}
 	}
 	return Answer{}, ErrReply
+}
+
+// copyRefused is a mutex's grant from a server that has refused COPY.
+const copyRefused = -1
+
+func grant(room, token int64) Answer {
+	return Answer{Verdict: Granted, Token: token, Room: int(max(0, room)), CopyRefused: room == copyRefused}
 }
 
 // lifetime returns how soon a key with that PTTL is sure to be gone. For a key

@@ -1,7 +1,7 @@
 -- ARGV has the operation's name, the arguments that all calls share, and then each
 -- call's own. KEYS has each call's keys. The loop at the end goes through the calls.
 local redis, KEYS, ARGV, operation = redis, KEYS, ARGV, ARGV[1]
-local lock, field
+local deleted, lock, field
 local mode = ARGV[2]
 local linger = ARGV[3]
 local keysPerCall, calls = 1, (#ARGV - 3) / 1
@@ -35,7 +35,8 @@ end
 local function run()
   local fate = LIVE
   -- The usual release is this one HDEL. The block has the rare cases.
-  if linger ~= '0' or redis.call('HDEL', lock, field) == 0 then
+  deleted = linger == '0' and redis.call('HDEL', lock, field) == 1
+  if not deleted then
 
     -- A hold that was revoked, or unlocked within its MinHold, must keep the name taken
     -- but must not be renewed. So it moves to a field that has a sign before the serial

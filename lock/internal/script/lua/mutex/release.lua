@@ -6,11 +6,13 @@
 -- needs: lib/fates lib/publish
 -- shared: linger
 -- args: field
+-- optional: deleted
 
 local function run()
   local fate = LIVE
   -- The usual release is this one HDEL. The block has the rare cases.
-  if linger ~= '0' or redis.call('HDEL', lock, field) == 0 then
+  deleted = linger == '0' and redis.call('HDEL', lock, field) == 1
+  if not deleted then
     -- needs: lib/expire
     fate = drop(expire)
   end

@@ -1,11 +1,11 @@
--- While its entry stands, a lock whose key is absent is still busy. A grant also
--- looks at a few entries, so that those of crashed holders do not stay.
+-- While its entry stands, a lock whose key is absent is still busy. A run's first grant
+-- also looks at a few entries, so that those of crashed holders do not stay.
 -- needs: record/hold lib/refusal
 
 local unguarded = run
 
--- What a run need not do twice: by lock, and by record.
-local present, sampled = {}, {}
+local present = {} -- the locks whose keys this run has seen
+local sampled = false
 
 local function dropExpired()
   local sample = redis.pcall('HRANDFIELD', record, 4, 'WITHVALUES')
@@ -17,16 +17,18 @@ local function dropExpired()
 end
 
 local function run()
-  present[lock] = present[lock] or redis.call('PTTL', lock) ~= -2
   if not present[lock] then
     local left, holder = recorded(lock)
     if left > 0 and holder ~= field then
-      return refusal(left)
+      if redis.call('PTTL', lock) == -2 then
+        return refusal(left)
+      end
+      present[lock] = true
     end
   end
   local reply = unguarded()
-  if type(reply) == 'number' and not sampled[record] then
-    sampled[record] = true
+  if type(reply) == 'number' and not sampled then
+    sampled = true
     dropExpired()
   end
   return reply

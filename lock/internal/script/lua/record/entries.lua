@@ -7,7 +7,10 @@
 -- optional: timeout recorded unmarked recordLock
 
 local function parse(entry)
-  local deadline, holder = string.match(entry or '', '^(%d+) (.*)$')
+  if not entry then
+    return 0
+  end
+  local deadline, holder = string.match(entry, '^(%d+) (.*)$')
   return tonumber(deadline or 0), holder
 end
 

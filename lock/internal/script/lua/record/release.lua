@@ -1,6 +1,7 @@
 -- Takes a released hold out of the record, and the lock with its last recorded holder.
 -- needs: record/entries lib/lingers
 -- args: channel
+-- optional: deleted
 
 local unrecorded = run
 
@@ -59,6 +60,10 @@ end
 
 local function run()
   local reply = unrecorded()
+  if deleted then -- a mutex, which had no other holder
+    redis.call('HDEL', record, lock)
+    return reply
+  end
   local hadEntry = redis.call('HEXISTS', record, field) == 1
   if hadEntry then
     write(field, (reply == GONE or lingers()) and tonumber(linger) or 0, field)

@@ -93,8 +93,15 @@ func TestEachFigureIsComparedWithItsBestPeerAndHeatsDoNotCount(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	b.out.flush()
 	want := `
-### Beside the peers
+### Beside the peers, in ops/s
+
+| Workload | Best peer | The peer | holdfast | Ratio |
+|---|---|---:|---:|---:|
+| Load | fastest | 2,000 | 3,000 | 1.50 |
+
+### Every figure beside the peers
 
 | Workload | Figure | Best peer | The peer | holdfast | Ratio | Floor |
 |---|---|---|---:|---:|---:|---:|
@@ -104,6 +111,78 @@ func TestEachFigureIsComparedWithItsBestPeerAndHeatsDoNotCount(t *testing.T) {
 `
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+// twinned returns a bench whose twin, in this process, knows these workloads.
+func twinned(t *testing.T, out io.Writer, known ...workload) *bench {
+	fresh := func() *bench {
+		noServer := deployments{sites: map[string]site{"server 0": {}}}
+		return &bench{rows: regexp.MustCompile(""), release: "old", servers: noServer, out: printer{w: out}, details: io.Discard}
+	}
+	orders, ordering := io.Pipe()
+	answers, answering := io.Pipe()
+	served := make(chan error)
+	go func() { served <- fresh().serveWorkloads(linkOver(orders, answering), known) }()
+	t.Cleanup(func() {
+		ordering.Close()
+		if err := <-served; err != nil {
+			t.Errorf("the twin: %v", err)
+		}
+	})
+	b := fresh()
+	b.twin = &twin{link: linkOver(answers, ordering)}
+	return b
+}
+
+func TestEachEntrantIsComparedWithTheReleaseEvenAfterAFailure(t *testing.T) {
+	of := func(entrants ...entrant) workload {
+		return workload{entrants[0].name, func(b *bench, _ site) error {
+			_, err := b.conduct(trial{entrants: entrants, rounds: 2, slice: time.Second, released: []metric{rate, medianTime}})
+			return err
+		}}
+	}
+	broken := errors.New("broken")
+	var out strings.Builder
+	b := twinned(t, &out,
+		of(entrant{name: "opening", open: func() (runner, error) { return nil, broken }}),
+		of(entrant{name: "slice", open: once(func(time.Duration) (sample, error) { return nil, broken }).open}),
+		of(scripted("small", false, sample{rate: 100, medianTime: 100}), scripted("large", false, sample{rate: 400, medianTime: 200})),
+	)
+
+	for _, name := range []string{"opening", "slice"} {
+		if err := b.runOne(of(scripted(name, false, sample{}))); err == nil || !strings.HasSuffix(err.Error(), "broken") {
+			t.Errorf("a failure of the release's %s: got %v", name, err)
+		}
+	}
+	err := b.runOne(of(scripted("small", false, sample{rate: 200, medianTime: 150}), scripted("large", false, sample{rate: 200, medianTime: 100})))
+	if err != nil {
+		t.Fatal(err)
+	}
+	b.out.flush()
+	want := `
+### Beside the release; a ratio in bold is worse by more than a tenth
+
+| Workload | Case | Figure | old | Now | Ratio |
+|---|---|---|---:|---:|---:|
+| small | small | ops/s | 100 | 200 | 2.00 |
+| small | small | median µs | 100 | 150 | **1.50** |
+| small | large | ops/s | 400 | 200 | **0.50** |
+| small | large | median µs | 200 | 100 | 0.50 |
+`
+	if diff := cmp.Diff(want, out.String()); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestAMissingReleaseIsLeftOutInOneLine(t *testing.T) {
+	var out strings.Builder
+	b := &bench{release: "no-such-commit", out: printer{w: &out}}
+	if got, err := b.startTwin(); got != nil || err != nil {
+		t.Fatalf("got %v, %v; want neither a twin nor an error", got, err)
+	}
+	if said := out.String(); !strings.HasPrefix(said, "The release, no-such-commit, is left out: git ") || strings.Count(said, "\n") != 1 {
+		t.Errorf("it said %q", said)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 type pair struct {
 	client      *lock.Client // of here
 	here, there *lock.Mutex
+	hold        time.Duration // in the calls that lock
 }
 
 func callWorkloads() []workload {
@@ -45,11 +46,11 @@ func (b *bench) calls(s site, title string, call func(pair, context.Context) err
 	defer f.close()
 	here, there := f.clients[0].holdfast, f.clients[1].holdfast
 
-	t := trial{title: title, rounds: 5, slice: 100 * time.Millisecond}
-	for _, goroutines := range []int{1, b.size(usualGoroutines), b.size(10 * usualGoroutines)} {
+	t := trial{title: title, rounds: 5, slice: 100 * time.Millisecond, released: []metric{rate}}
+	for _, goroutines := range b.sizes(usualGoroutines) {
 		pairs := make([]pair, goroutines)
 		for i, name := range freshNames(goroutines) {
-			pairs[i] = pair{here, here.Mutex(name), there.Mutex(name)}
+			pairs[i] = pair{here, here.Mutex(name), there.Mutex(name), b.holdFor(0)}
 		}
 		t.entrants = append(t.entrants, entrant{name: some(goroutines, "goroutine"), open: once(func(slice time.Duration) (sample, error) {
 			return s.repeat(goroutines, slice, func(ctx context.Context, g int) error { return call(pairs[g], ctx) })
@@ -66,7 +67,7 @@ func (p pair) status(ctx context.Context) error {
 }
 
 func (p pair) tryDo(ctx context.Context) error {
-	ran, err := p.here.TryDo(ctx, nothing)
+	ran, err := p.here.TryDo(ctx, func(context.Context) error { return occupy(p.hold) })
 	if err == nil && !ran {
 		return errors.New("a free lock was busy")
 	}
@@ -85,7 +86,7 @@ func (p pair) handOff(ctx context.Context) error {
 	if h, err = p.there.Resume(ctx, ticket); err != nil {
 		return err
 	}
-	return h.Unlock()
+	return errors.Join(occupy(p.hold), h.Unlock())
 }
 
 func revocations(b *bench, s site) error {
@@ -94,8 +95,8 @@ func revocations(b *bench, s site) error {
 		return err
 	}
 	defer f.close()
-	t := trial{title: "From a call of `Revoke` until the name is free", rounds: 7, slice: 200 * time.Millisecond, cold: true}
-	for _, n := range []int{1, b.size(usualGoroutines), b.size(10 * usualGoroutines)} {
+	t := trial{title: "From a call of `Revoke` until the name is free", rounds: 5, slice: 200 * time.Millisecond, cold: true, released: []metric{medianTime}}
+	for _, n := range b.sizes(usualGoroutines) {
 		run := once(func(age time.Duration) (sample, error) { return revoke(f, n, age) })
 		t.entrants = append(t.entrants, entrant{name: some(n, "name"), open: run.open})
 	}
@@ -158,7 +159,7 @@ const (
 // follow times from an unlock until the last follower knows. Each has a client
 // of its own.
 func (b *bench) follow(s site, title string, follow follower) error {
-	t := trial{title: "From an unlock until the last follower knows", rounds: 3, slice: 5 * quietSpell, cold: true}
+	t := trial{title: "From an unlock until the last follower knows", rounds: 3, slice: 5 * quietSpell, cold: true, released: []metric{medianTime}}
 	for _, n := range []int{b.size(usualFollowers), b.size(10 * usualFollowers)} {
 		t.entrants = append(t.entrants, entrant{name: fmt.Sprintf("%s in %s", title, some(n, "client")), open: func() (runner, error) {
 			f, err := ours.open(s, 1+n, defaultLease)

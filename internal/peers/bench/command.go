@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -21,9 +22,10 @@ func commandWorkloads() []workload {
 					return err
 				}
 			}
-			title := fmt.Sprintf("`%s`", strings.Join(slices.Concat([]string{"holdfast run"}, flags, []string{"NAME -- true"}), " "))
-			return b.loops(s, title, func(name string) []string {
-				return slices.Concat([]string{program, "run", "--url", s.addr}, flags, []string{name, "--", "true"})
+			words := slices.Concat([]string{"holdfast run"}, flags, []string{"NAME --"}, b.job())
+			t := trial{title: fmt.Sprintf("`%s`", strings.Join(words, " ")), released: []metric{rate, medianTime}}
+			return b.loops(s, t, func(name string) []string {
+				return slices.Concat([]string{program, "run", "--url", s.addr}, flags, []string{name, "--"}, b.job())
 			})
 		}}
 	}
@@ -35,9 +37,18 @@ func commandWorkloads() []workload {
 		with("writer", "--exclusive"),
 		with("semaphore", "--permits", count(usualPermits)),
 		{"run/floor", func(b *bench, s site) error {
-			return b.loops(s, "`true`, with no lock", func(string) []string { return []string{"true"} })
+			t := trial{title: fmt.Sprintf("`%s`, with no lock", strings.Join(b.job(), " "))}
+			return b.loops(s, t, func(string) []string { return b.job() })
 		}},
 	}
+}
+
+// job returns the command line that runs under the lock.
+func (b *bench) job() []string {
+	if hold := b.holdFor(0); hold > 0 {
+		return []string{"sleep", strconv.FormatFloat(hold.Seconds(), 'f', -1, 64)}
+	}
+	return []string{"true"}
 }
 
 func (b *bench) buildCommand() (program string, err error) {
@@ -46,17 +57,15 @@ func (b *bench) buildCommand() (program string, err error) {
 		return "", err
 	}
 	program = filepath.Join(dir, "holdfast")
-	if out, err := exec.Command("go", "build", "-o", program, "github.com/holdfast/holdfast/cmd/holdfast").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the command: %w\n%s", err, out)
-	}
-	return program, nil
+	_, err = output("", "go", "build", "-o", program, "github.com/holdfast/holdfast/cmd/holdfast")
+	return program, err
 }
 
 // loops prints one row: a program that is run back to back on one name, by one
 // loop and by several at once.
-func (b *bench) loops(s site, title string, commandLine func(name string) []string) error {
-	t := trial{title: title, rounds: 3, slice: 200 * time.Millisecond, cold: true}
-	for _, loops := range slices.Compact([]int{1, b.size(usualLoops), b.size(10 * usualLoops)}) {
+func (b *bench) loops(s site, t trial, commandLine func(name string) []string) error {
+	t.rounds, t.slice, t.cold = 3, 200*time.Millisecond, true
+	for _, loops := range b.sizes(usualLoops) {
 		t.entrants = append(t.entrants, entrant{name: some(loops, "loop"), open: once(func(slice time.Duration) (sample, error) {
 			args := commandLine(freshName())
 			return s.repeat(loops, slice, func(ctx context.Context, _ int) error {

@@ -33,7 +33,7 @@ func manyClients(b *bench, s site) error {
 				holdfast(some(clients, "client")+", writer", writer),
 				holdfast(fmt.Sprintf("%s, semaphore of %d", some(clients, "client"), usualPermits), semaphoreOf(usualPermits)).admitting(usualPermits),
 			),
-			rounds: 3, slice: time.Second,
+			rounds: 2, slice: time.Second,
 		}, "Case", rate, scripts, redisCPU, longestWait)
 		if err != nil {
 			return err
@@ -56,7 +56,7 @@ func quorumWaiters(b *bench, _ site) error {
 	defer closed.Release()
 	two, third := siteOf(three.servers[:2]...), three.servers[2]
 
-	t := trial{title: "Waiters on a `Quorum` of three", rounds: 3, slice: 600 * time.Millisecond, cold: true}
+	t := trial{title: "Waiters on a `Quorum` of three", rounds: 2, slice: 600 * time.Millisecond, cold: true}
 	for _, state := range []struct {
 		name string
 		addr string

@@ -21,12 +21,14 @@ type site struct {
 	cluster bool              // which go-redis has to be told
 	tls     *tls.Config       // nil for plain TCP
 	servers redistest.Servers // whose work is counted
+
+	dialer func(ctx context.Context, network, addr string) (net.Conn, error) // holdfast's, if not the default
 }
 
 // config returns holdfast's default settings for the site, without warnings.
 func (s site) config() lock.Config {
 	config := quiet
-	config.TLS = s.tls
+	config.TLS, config.Dialer = s.tls, s.dialer
 	return config
 }
 
@@ -120,41 +122,41 @@ func (d *deployments) launch(config redistest.Config) (*redistest.Server, error)
 func (d *deployments) single() (site, error) { return d.independent(0) }
 
 func (d *deployments) independent(i int) (site, error) {
-	return d.lone("server "+strconv.Itoa(i), redistest.Config{})
+	return d.get("server "+strconv.Itoa(i), func() (site, error) { return d.launchPlain() })
 }
 
 // evicting returns a server that may evict locks, but has room for them all.
 func (d *deployments) evicting() (site, error) {
-	return d.lone("evicting", redistest.Config{Lines: []string{"maxmemory 1gb", "maxmemory-policy volatile-lru"}})
+	return d.get("evicting", func() (site, error) { return d.launchPlain("maxmemory 1gb", "maxmemory-policy volatile-lru") })
 }
 
 // secure returns a server that clients reach over TLS.
 func (d *deployments) secure() (site, error) {
-	return d.get("secure", func() (site, error) {
-		dir, err := d.tempDir()
-		if err != nil {
-			return site{}, err
-		}
-		ca, err := redistest.WriteCA(dir)
-		if err != nil {
-			return site{}, err
-		}
-		server, err := d.launch(redistest.Config{TLS: ca})
-		if err != nil {
-			return site{}, err
-		}
-		return site{addr: server.TLSAddr, tls: &tls.Config{RootCAs: ca.Pool}, servers: redistest.Servers{server}}, nil
-	})
+	return d.get("secure", d.launchSecure)
 }
 
-func (d *deployments) lone(name string, config redistest.Config) (site, error) {
-	return d.get(name, func() (site, error) {
-		server, err := d.launch(config)
-		if err != nil {
-			return site{}, err
-		}
-		return siteOf(server), nil
-	})
+func (d *deployments) launchSecure() (site, error) {
+	dir, err := d.tempDir()
+	if err != nil {
+		return site{}, err
+	}
+	ca, err := redistest.WriteCA(dir)
+	if err != nil {
+		return site{}, err
+	}
+	server, err := d.launch(redistest.Config{TLS: ca})
+	if err != nil {
+		return site{}, err
+	}
+	return site{addr: server.TLSAddr, tls: &tls.Config{RootCAs: ca.Pool}, servers: redistest.Servers{server}}, nil
+}
+
+func (d *deployments) launchPlain(lines ...string) (site, error) {
+	server, err := d.launch(redistest.Config{Lines: lines})
+	if err != nil {
+		return site{}, err
+	}
+	return siteOf(server), nil
 }
 
 // three returns three independent servers, for a Quorum.
@@ -170,10 +172,18 @@ func (d *deployments) three() (site, error) {
 	return siteOf(servers...), nil
 }
 
-// replicated returns a primary with one replica, whose own work is not counted.
 func (d *deployments) replicated() (site, error) {
-	return d.get("replicated", func() (site, error) {
-		primary, err := d.launch(redistest.Config{Lines: []string{"repl-diskless-sync no"}})
+	return d.withReplica("replicated", func() (site, error) { return d.launchPlain() })
+}
+
+func (d *deployments) secureReplicated() (site, error) {
+	return d.withReplica("secure and replicated", d.launchSecure)
+}
+
+// withReplica returns a primary with one replica, whose own work is not counted.
+func (d *deployments) withReplica(name string, launchPrimary func() (site, error)) (site, error) {
+	return d.get(name, func() (site, error) {
+		s, err := launchPrimary()
 		if err != nil {
 			return site{}, err
 		}
@@ -181,7 +191,9 @@ func (d *deployments) replicated() (site, error) {
 		if err != nil {
 			return site{}, err
 		}
-		return siteOf(primary), errors.Join(replica.Follow(primary), primary.AwaitReplicas(1))
+		primary := s.servers[0]
+		_, err = primary.Do("CONFIG", "SET", "repl-diskless-sync", "no") // which waits 5 s for more replicas
+		return s, errors.Join(err, replica.Follow(primary), primary.AwaitReplicas(1))
 	})
 }
 

@@ -56,7 +56,7 @@ func kindWorkloads() []workload {
 		on("reader", holdfast("Reader", reader).admitting(everyone)),
 		on("writer", holdfast("Writer", writer)),
 		on("semaphore", holdfast(fmt.Sprintf("Semaphore of %d", usualPermits), semaphoreOf(usualPermits)).admitting(usualPermits)),
-		on("weight", holdfast("`Weight(2)` of 8 permits", semaphoreOf(8, lock.Weight(2))).admitting(4)),
+		on("weight", holdfast(fmt.Sprintf("`Weight(2)` of %d permits", 2*usualPermits), weighted).admitting(usualPermits)),
 		on("all-3", holdfast("`All` of 3", setOf(lock.All, 3))),
 		on("all-30", holdfast("`All` of 30", setOf(lock.All, 30))),
 		on("any-3", holdfast("`Any` of 3", setOf(lock.Any, 3)).admitting(3)),
@@ -73,7 +73,7 @@ func kindWorkloads() []workload {
 
 // kind prints one row: a name each and one name for all, at two sizes.
 func (b *bench) kind(s site, c contender) error {
-	t := trial{title: c.name, rounds: 5, slice: 100 * time.Millisecond}
+	t := trial{title: c.name, rounds: 5, slice: 100 * time.Millisecond, released: []metric{rate}}
 	for _, shape := range []load{{clients: 1}, {clients: 4, hot: true}} {
 		for _, goroutines := range []int{usualGoroutines, 10 * usualGoroutines} {
 			l := shape

@@ -1,15 +1,3 @@
-// Command bench measures holdfast, alone and beside redsync, redislock,
-// rueidislock and Redisson, on servers that it starts on loopback. It prints
-// the tables of docs/performance.md, which also gives the method.
-//
-//	go -C internal/peers run ./bench
-//	go -C internal/peers run ./bench -workloads ^peers -v
-//	go -C internal/peers run ./bench -workloads distinct-256 -rows '^holdfast$' -cpuprofile cpu.prof
-//
-// A failed lock or unlock, or two holders at once, fails its workload. The
-// other workloads still run, and the exit code is 1.
-//
-// It runs the redis-server on PATH, or the one that HOLDFAST_TEST_SERVER names.
 package main
 
 import (
@@ -39,6 +27,11 @@ type bench struct {
 	roundTrip time.Duration
 	scale     float64
 	smoke     bool
+	release   string // a commit, or "" for none
+
+	workload string // the name of the one under way
+	twin     *twin  // nil if the release is left out
+	parent   *link  // nil unless this process is the twin
 
 	servers deployments
 	out     printer
@@ -51,8 +44,13 @@ type workload struct {
 	run  func(*bench, site) error
 }
 
-// workloads are in the order of their tables.
-var workloads = slices.Concat(peerWorkloads(), kindWorkloads(), commandWorkloads(), callWorkloads(), crowdWorkloads(), scaleWorkloads())
+// workloads are in the order of their tables. Those that are compared with the
+// release come first, so that this process has the same past as its twin: a larger
+// heap would change how often the collector runs.
+var workloads = slices.Concat(kindWorkloads(), commandWorkloads(), callWorkloads(), costWorkloads(), peerWorkloads(), crowdWorkloads(), scaleWorkloads())
+
+// compared matches the workloads that are measured beside the release.
+var compared = regexp.MustCompile("^(kinds|run|calls|cost)/")
 
 func main() {
 	var err error
@@ -69,7 +67,7 @@ func main() {
 
 func run() (err error) {
 	b := &bench{out: printer{w: os.Stdout}, details: io.Discard}
-	names := flag.String("workloads", "", "run only the workloads that match this `regexp`")
+	names := flag.String("workloads", "", "run only the workloads that match this `regexp`, such as ^peers or kinds/(fair|reader)")
 	rows := flag.String("rows", "", "run only the contenders, sizes or cases that match this `regexp`, as -v names them")
 	list := flag.Bool("list", false, "print the names of the workloads, and run nothing")
 	verbose := flag.Bool("v", false, "also print every figure of every contender, on standard error")
@@ -78,12 +76,13 @@ func run() (err error) {
 	flag.DurationVar(&b.slice, "slice", 0, "length of a slice (default: the workload's own)")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply the numbers of goroutines, locks, permits and waiters by this `factor`")
 	flag.IntVar(&nameLength, "name-length", 0, "pad each lock's name to so many `bytes` (default: about 12)")
-	flag.Func("hold", "in every lock-and-unlock loop, hold for this `duration` (default: the workload's own)", func(text string) error {
+	flag.Func("hold", "in every lock-and-unlock loop but those of cost/, hold for this `duration` (default: the workload's own)", func(text string) error {
 		d, err := time.ParseDuration(text)
 		b.hold = &d
 		return err
 	})
 	flag.DurationVar(&b.roundTrip, "round-trip", time.Millisecond, "the round trip to a distant server")
+	flag.StringVar(&b.release, "release", lastRelease, "compare kinds/, run/, calls/ and cost/ with this `commit`, or with none if it is empty")
 	flag.BoolVar(&b.smoke, "smoke", false, "run once, briefly and small: the figures mean nothing")
 	flag.Parse()
 
@@ -107,6 +106,10 @@ func run() (err error) {
 			fmt.Println(w.name)
 		}
 		return nil
+	}
+	defer b.servers.close()
+	if os.Getenv(twinVariable) != "" {
+		return b.serveWorkloads(linkOver(os.Stdin, os.Stdout), chosen)
 	}
 	if *verbose {
 		b.details = os.Stderr
@@ -155,7 +158,14 @@ func (b *bench) runAll(chosen []workload) error {
 	version, _, _ = bytes.Cut(version, []byte(" sha="))
 	b.out.line("%s, %s/%s, %d CPUs, %s.", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), version)
 
-	defer b.servers.close()
+	if slices.ContainsFunc(chosen, func(w workload) bool { return compared.MatchString(w.name) }) {
+		if b.twin, err = b.startTwin(); err != nil {
+			return err
+		}
+	}
+	if b.twin != nil {
+		defer b.twin.stop()
+	}
 	var failures []error
 	for _, w := range chosen {
 		began := time.Now()
@@ -164,11 +174,13 @@ func (b *bench) runAll(chosen []workload) error {
 		}
 		fmt.Fprintf(b.details, "%s took %v.\n", w.name, time.Since(began).Round(100*time.Millisecond))
 	}
+	b.out.flush()
 	b.out.line("\nTook %v.", time.Since(start).Round(time.Second))
 	return errors.Join(failures...)
 }
 
 func (b *bench) runOne(w workload) error {
+	b.workload = w.name
 	s, err := b.servers.single()
 	if err != nil {
 		return err
@@ -184,6 +196,11 @@ func (b *bench) size(n int) int {
 		scaled = min(scaled, 2*math.Sqrt(scaled)) // sizes stay distinct, and small ones as they are
 	}
 	return max(1, int(math.Round(scaled)))
+}
+
+// sizes returns 1, a usual size and ten times that, as the flags scale them.
+func (b *bench) sizes(usual int) []int {
+	return slices.Compact([]int{1, b.size(usual), b.size(10 * usual)})
 }
 
 // holdFor returns the time for which a load holds each lock.

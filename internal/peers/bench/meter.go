@@ -120,6 +120,16 @@ func (u usage) per(ops int64) sample {
 	}
 }
 
+// perSecond returns the cost of what goes on in the background.
+func (u usage) perSecond() sample {
+	seconds := u.elapsed.Seconds()
+	return sample{
+		idleCommands: float64(u.commands) / seconds,
+		idleClient:   100 * u.client.Seconds() / seconds,
+		idleRedis:    100 * u.redis.Seconds() / seconds,
+	}
+}
+
 var longestScript = metric{name: "longest script run, ms", resolution: 0.5}
 
 // longestScript returns the longest run in the first server's slow log while

@@ -55,18 +55,20 @@ var (
 	// Slow retries give these peers their best rate, and quick ones their best waits.
 	hotPeers = []contender{redsyncPlain, redsyncEager, redislockPlain, redislockEager, rueidisPlain, rueidisLooping}
 
-	peerTable = table{"Beside the peers", []string{"Workload", "Figure", "Best peer"}, []string{"The peer", "holdfast", "Ratio", "Floor"}}
+	peerTable   = table{"Beside the peers, in ops/s", []string{"Workload", "Best peer"}, []string{"The peer", "holdfast", "Ratio"}}
+	peerDetails = table{"Every figure beside the peers", []string{"Workload", "Figure", "Best peer"}, []string{"The peer", "holdfast", "Ratio", "Floor"}}
 )
 
-// compare conducts a trial, and prints holdfast beside the peer that is best at
-// each contested figure. For further figures, the peer is the best at the first.
+// compare conducts a trial, and prints holdfast beside the peer that is best at the
+// first contested figure. The details have each contested figure beside its own best
+// peer, and the further figures beside the best at the first.
 func (b *bench) compare(t trial, further ...metric) error {
 	results, err := b.conduct(t)
 	if len(results) == 0 {
 		return err
 	}
 	us, title := named(results, ours.name), t.title
-	for _, m := range slices.Concat(t.contested, further) {
+	for i, m := range slices.Concat(t.contested, further) {
 		by := m
 		if slices.Contains(further, m) {
 			by = t.contested[0]
@@ -75,8 +77,15 @@ func (b *bench) compare(t trial, further ...metric) error {
 		if peers := ranked(results, by); len(peers) > 0 {
 			peer = peers[0]
 		}
-		ratio := number(us.median(m) / peer.median(m))
-		b.out.row(peerTable, title, m.name, peer.name, peer.cell(m), us.cell(m), ratio, named(results, floorName).cell(m))
+		cells := []string{peer.name, peer.cell(m), us.cell(m), number(us.median(m) / peer.median(m))}
+		if i == 0 {
+			label := title
+			if m != rate {
+				label += ", in " + m.name
+			}
+			b.out.row(peerTable, append([]string{label}, cells...)...)
+		}
+		b.out.later(peerDetails, slices.Concat([]string{title, m.name}, cells, []string{named(results, floorName).cell(m)})...)
 		title = ""
 	}
 	return nil
@@ -161,6 +170,6 @@ func holds(b *bench, s site) error {
 		title:     some(k.locks, "hold"),
 		entrants:  k.entrants(s, ours, redsyncBatched, redislockBatched, rueidisPlain),
 		contested: []metric{memory, redisRenewal, clientRenewal},
-		rounds:    2, slice: 4 * time.Second, cold: true,
+		rounds:    1, slice: 4 * time.Second, cold: true,
 	}, lost)
 }

@@ -49,6 +49,12 @@ var (
 type printer struct {
 	w       io.Writer
 	heading string // of the table under way
+	waiting []waitingRow
+}
+
+type waitingRow struct {
+	table table
+	cells []string
 }
 
 func (p *printer) line(format string, args ...any) { fmt.Fprintf(p.w, format+"\n", args...) }
@@ -69,6 +75,18 @@ func (p *printer) row(t table, cells ...string) {
 		p.line("|%s%s", strings.Repeat("---|", len(t.text)), strings.Repeat("---:|", len(t.figures)))
 	}
 	p.line("| %s |", strings.Join(cells, " | "))
+}
+
+// later keeps a row for flush, so that it does not break up the table under way.
+func (p *printer) later(t table, cells ...string) {
+	p.waiting = append(p.waiting, waitingRow{t, cells})
+}
+
+func (p *printer) flush() {
+	for _, r := range p.waiting {
+		p.row(r.table, r.cells...)
+	}
+	p.waiting = nil
 }
 
 // list conducts a trial, and prints a row for each entrant under the trial's title.

@@ -22,7 +22,11 @@ func besideRedisson(b *bench, s site) error {
 		b.out.line("\nRedisson is left out: %v.", err)
 		return nil
 	}
-	for _, goroutines := range []int{1, b.size(manyGoroutines)} {
+	sizes := []int{1, b.size(manyGoroutines)}
+	if b.smoke {
+		sizes = sizes[1:] // each starts a JVM
+	}
+	for _, goroutines := range sizes {
 		l := load{goroutines: goroutines, clients: 1}
 		err := b.across("Beside Redisson, in ops/s", "Workload", trial{
 			title:    l.String(),

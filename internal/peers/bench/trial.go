@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -22,6 +23,10 @@ type trial struct {
 	// many rounds of heats go on. The heats count for nothing else.
 	contested []metric
 	heats     int
+
+	// With released figures, the release takes its turns beside each entrant, and
+	// the two are compared at these. Such a trial must be its workload's only one.
+	released []metric
 }
 
 // An entrant is a contender under a load, or one case of a workload.
@@ -95,7 +100,28 @@ func (b *bench) conduct(t trial) (results []*result, err error) {
 		return nil, err
 	}
 
-	results = opened
+	if b.parent != nil {
+		return nil, b.parent.serveSlices(opened)
+	}
+	if len(t.released) == 0 || b.twin == nil {
+		return b.takeTurns(t, opened)
+	}
+	rivals, err := b.twin.rivals(b.workload, opened, t.released)
+	if err != nil {
+		return nil, err
+	}
+	_, err = b.takeTurns(t, slices.Concat(opened, rivals))
+	_, ending := ask(b.twin.link, order{})
+	if err := errors.Join(err, ending); err != nil {
+		return nil, err
+	}
+	b.besideRelease(t, opened, rivals)
+	return opened, nil
+}
+
+// takeTurns runs a trial's warm-up, heats and rounds, and returns those who went
+// through them all.
+func (b *bench) takeTurns(t trial, results []*result) ([]*result, error) {
 	if !t.cold {
 		if err := alternate(results, 1, max(warmUp, t.slice/10)); err != nil {
 			return nil, err
@@ -124,8 +150,7 @@ func alternate(results []*result, rounds int, slice time.Duration) error {
 	for range rounds {
 		for _, i := range rand.Perm(len(results)) {
 			r := results[i]
-			runtime.GC() // so that nobody pays for another's garbage
-			s, err := r.runner.run(slice)
+			s, err := r.measure(slice)
 			if err != nil {
 				return fmt.Errorf("%s: %w", r.name, err)
 			}
@@ -133,6 +158,11 @@ func alternate(results []*result, rounds int, slice time.Duration) error {
 		}
 	}
 	return nil
+}
+
+func (r *result) measure(slice time.Duration) (sample, error) {
+	runtime.GC() // so that nobody pays for another's garbage
+	return r.runner.run(slice)
 }
 
 // finalists keeps, of the peers, the best two at the first figure and the best at

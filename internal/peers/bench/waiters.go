@@ -29,7 +29,6 @@ func waitingCrowds(b *bench, s site) error {
 		title: "While nothing changes",
 		entrants: []entrant{
 			crowd{mutexOf(lock.Fair()), n, 1, time.Hour}.entrant(s, some(n, "fair waiter")+" on one name"),
-			crowd{mutexOf(), n, n, time.Hour}.entrant(s, some(n, "waiter")+" on a name each"),
 			crowd{mutexOf(), n, n, defaultLease}.entrant(s, some(n, "waiter")+" on a name each, with the holders' renewals"),
 			{name: some(clients, "client") + " that each hold a permit", open: once(func(slice time.Duration) (sample, error) {
 				return holdPermits(s, clients, slice)
@@ -41,14 +40,9 @@ func waitingCrowds(b *bench, s site) error {
 
 // idle measures the background, after time for first tries and subscriptions.
 func (s site) idle(slice time.Duration) (sample, error) {
-	time.Sleep(slice / 4)
+	time.Sleep(slice / 5)
 	used, err := s.watch(slice)
-	seconds := used.elapsed.Seconds()
-	return sample{
-		idleCommands: float64(used.commands) / seconds,
-		idleClient:   100 * used.client.Seconds() / seconds,
-		idleRedis:    100 * used.redis.Seconds() / seconds,
-	}, err
+	return used.perSecond(), err
 }
 
 // A crowd is waiters on one client, for names that another client holds. It is

@@ -68,7 +68,9 @@ func (c *Client) newMutex(kind *script.Kind, name string, opts []Option) *Mutex 
 
 	// As defaults, Fair and Weight are for the kinds of lock that can have them.
 	defaultsErr := m.apply(c.defaults)
-	m.fair = m.fair && kind.Fairly() != nil
+	if kind != script.Mutex {
+		m.lock.Kind = kind
+	}
 	if kind != script.Semaphore && m.lock.Weight != 1 {
 		m.lock.Weight = 1
 	}
@@ -76,12 +78,10 @@ func (c *Client) newMutex(kind *script.Kind, name string, opts []Option) *Mutex 
 
 	err := cmp.Or(defaultsErr, optsErr, m.check())
 	switch {
-	case m.fair && kind.Fairly() == nil:
+	case m.lock.Kind != kind && kind != script.Mutex:
 		err = errors.New("only a mutex can be Fair")
 	case m.lock.Weight != 1 && kind != script.Semaphore:
 		err = errors.New("only a semaphore can have a Weight")
-	case m.fair:
-		m.lock.Kind = kind.Fairly()
 	}
 	if err != nil {
 		m.err = m.lock.WrapErr(err)

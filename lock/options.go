@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/lock/internal/lease"
+	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/lock/internal/single"
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -26,7 +27,6 @@ type Option func(*options)
 type options struct {
 	lock    single.Lock
 	maxWait time.Duration
-	fair    bool
 }
 
 // noDetails is shared by all locks that set none, and never changes.
@@ -66,7 +66,7 @@ func Fenced() Option {
 // fair lock. Without it, clients take turns in order of arrival, and each may serve
 // several of its own callers in one turn. It is an error on other kinds of lock.
 func Fair() Option {
-	return func(o *options) { o.fair = true }
+	return func(o *options) { o.lock.Kind = script.Fair }
 }
 
 // Weight has a semaphore's lock take n permits as one hold, all or none. It is an error

@@ -78,14 +78,6 @@ var (
 // else while a script goes through them.
 const MaxWeight = 10_000
 
-// Fairly returns the kind that serves k's waiters in order, or nil.
-func (k *Kind) Fairly() *Kind {
-	if k.Mode == ModeMutex {
-		return Fair
-	}
-	return nil
-}
-
 // Detachable reports whether a hold can move to another process.
 func (k *Kind) Detachable() bool { return k.Mode == ModeMutex }
 

@@ -40,7 +40,7 @@ func (config *Config) apply(t *Target) (err error) {
 	}
 	config.dialTimeout = cmp.Or(config.Timeout, t.DialTimeout, max(t.Timeout, DefaultTimeout))
 	config.Timeout = cmp.Or(config.Timeout, t.Timeout, DefaultTimeout)
-	config.Quarantine = cmp.Or(config.Quarantine, t.Quarantine)
+	config.Quarantine = cmp.Or(config.Quarantine, t.Quarantine, DefaultQuarantine)
 	config.TrustReplicas = config.TrustReplicas || t.TrustReplicas
 	config.Strict = config.Strict || t.Strict
 	config.Credentials = withLogin(config.Credentials, t.UserFor(config.Credentials != nil), t.Password)

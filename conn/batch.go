@@ -23,18 +23,22 @@ type batch struct {
 
 	view     *view // by which it is sent
 	primary  *topology.Primary
-	replicas int              // what its WAIT asks for; 0 if it has none
-	listing  topology.Listing // by which it asks whom that WAIT has counted
-	redirect int64            // the client that its CLIENT TRACKING names; 0 if it has none
+	guard    *guard    // that primary's
+	standing *standing // the guard's, when it was sent
 
-	acks, followers, tracking resp.Value // the replies to those three
+	writes     bool  // it has a grant or a renewal
+	replicas   int   // what its WAIT asks for; 0 if it has none
+	checksTerm bool  // it ends with INFO
+	redirect   int64 // the client that its CLIENT TRACKING names; 0 if it has none
+
+	acks, info, tracking resp.Value // the replies to those three
 }
 
 // send writes cn's batch, less the calls that are held back.
 func (p *pool) send(cn *connection) error {
 	c, b := p.node.client, &cn.batch
-	b.out, b.replicas, b.listing, b.redirect = b.out[:0], 0, topology.Unlisted, 0
-	if b.holdBack(cn.used); len(b.calls) == 0 {
+	b.out, b.writes, b.replicas, b.checksTerm, b.redirect = b.out[:0], false, 0, false, 0
+	if p.admit(cn); len(b.calls) == 0 {
 		return nil
 	}
 	if p.class == Tracked {
@@ -45,43 +49,17 @@ func (p *pool) send(cn *connection) error {
 		}
 	}
 	// A proxy that spreads keys may run a script on its first key's server.
-	b.group(!c.splitKeys.Load() && (b.primary.Server.Kind == "standalone" || b.view.Mode == Sentinel))
+	b.group(!c.splitKeys.Load() && (cn.server.Kind == "standalone" || b.view.Mode == Sentinel))
 	for _, run := range b.runs {
 		b.out = appendRun(b.out, run)
 	}
 	for _, call := range b.calls {
-		if call.Sent = cn.used; call.class.isConfirmed() {
-			b.replicas = b.primary.Confirm
-		}
+		call.Sent = cn.used
 	}
-	if b.replicas > 0 {
-		c.askConfirmation(b)
+	if b.writes {
+		c.appendChecks(b, cn.used)
 	}
 	return cn.write(cn.used.Add(c.config.Timeout), b.out)
-}
-
-// holdBack ends, unsent, the calls that the primary's state rules out.
-func (b *batch) holdBack(now time.Time) {
-	b.calls = slices.DeleteFunc(b.calls, func(call *Call) bool {
-		err := b.objection(call, now)
-		if err != nil {
-			call.end(resp.Value{}, err)
-		}
-		return err != nil
-	})
-}
-
-func (b *batch) objection(call *Call, now time.Time) error {
-	if call.NoEviction && b.primary.Server.Evicts {
-		return ErrEvicts
-	}
-	if call.Lease == 0 || !b.primary.Guarded() {
-		return nil
-	}
-	if reason, until := b.view.Pause(b.primary, call.Lease, now); reason != "" {
-		return &QuarantineError{Reason: reason, Until: until}
-	}
-	return nil
 }
 
 // group sorts the calls into runs.
@@ -153,7 +131,7 @@ func (b *batch) read(cn *connection) (err error) {
 		}
 	}
 	b.acks = next(b.replicas > 0)
-	b.followers = next(b.listing != topology.Unlisted)
+	b.info = next(b.checksTerm)
 	if err == nil && cn.in.Buffered() {
 		err = fmt.Errorf("%w: a reply that nobody asked for", resp.ErrProtocol)
 	}
@@ -184,7 +162,10 @@ func (p *pool) complete(cn *connection, err error) *connection {
 		}
 		p.node.subscriber.tracked(cn.tracksTo != 0)
 	}
-	unconfirmed := p.node.client.confirm(b, cn.used)
+	var unconfirmed error
+	if b.writes {
+		unconfirmed = p.node.client.judge(b, cn.used)
+	}
 	for _, run := range b.runs {
 		p.deliver(cn, run, unconfirmed)
 	}
@@ -197,7 +178,7 @@ func (b *batch) reset() {
 		clear(run)
 		b.runs[i] = run[:0]
 	}
-	b.calls, b.runs, b.view, b.primary = b.calls[:0], b.runs[:0], nil, nil
+	b.calls, b.runs, b.view, b.primary, b.guard, b.standing = b.calls[:0], b.runs[:0], nil, nil, nil, nil
 }
 
 // fits reports whether reply is one that a [Script] may give to run.

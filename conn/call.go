@@ -67,6 +67,8 @@ type Call struct {
 	key                string // decides the node
 	keys, shared, args list
 
+	waitingSince time.Time // when it first had to wait for a permit
+
 	hops     int  // redirects followed
 	asking   bool // the last of them was ASK
 	alone    bool // not to share a script's run

@@ -7,9 +7,10 @@
 // if the server said that it did not run; other retries are the caller's.
 // Calls are not kept in order.
 //
-// A call is sent only on a connection that has shown that it leads to the key's
-// primary, and only by a recent view of the deployment. The rules for that view
-// are in package topology.
+// A grant or a renewal is sent only under a permit, and ends without an error only
+// if it counts. Package term has the rules for that, and says why they are safe.
+// guard.go, beat.go, marker.go and handover.go get the permits, and admit.go
+// applies them. The rest of the package cannot make a write count.
 //
 // The client's mutex is taken before a pool's. Neither is held across I/O or a
 // callback.
@@ -18,7 +19,6 @@
 package conn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -26,6 +26,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast/holdfast/conn/internal/term"
 	"github.com/holdfast/holdfast/conn/internal/topology"
 	"github.com/holdfast/holdfast/resp"
 )
@@ -33,7 +34,7 @@ import (
 // The defaults of [Config.Timeout] and [Config.Quarantine].
 const (
 	DefaultTimeout    = 3 * time.Second
-	DefaultQuarantine = 30 * time.Second
+	DefaultQuarantine = 2 * time.Minute
 )
 
 // Config holds a client's settings. The zero value is ready to use.
@@ -43,8 +44,8 @@ type Config struct {
 	// Replicas is how many replicas must confirm a write: as many as the
 	// primary has if it is 0, and none if it is negative.
 	Replicas int
-	// Quarantine is the longest quarantine: 30 s if it is 0, and none if it is
-	// negative.
+	// Quarantine is the longest lease that a quarantine waits for: two minutes if
+	// it is 0. If it is negative, there is no quarantine.
 	Quarantine time.Duration
 	// TrustReplicas skips the quarantine on a promoted replica that continues
 	// its predecessor's history, at the risk of a second holder.
@@ -81,7 +82,8 @@ type Config struct {
 type Client struct {
 	config Config
 	target Target
-	mark   *Script // see newMark
+	rules  term.Rules
+	epoch  time.Time // from which package term's times count
 
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc
@@ -91,7 +93,8 @@ type Client struct {
 	refreshes chan struct{}        // asks for an early one
 	splitKeys atomic.Bool          // a server has refused a script run with unrelated keys
 	calls     sync.Pool            // of *Call; a client's own, as their channels belong to its synctest bubble
-	warned    sync.Map             // of messages
+	pauses    pauses
+	warned    sync.Map // of messages
 
 	mu     sync.Mutex // guards changes of the view, the maps, and each node's subscriber
 	nodes  map[endpoint]*node
@@ -99,7 +102,7 @@ type Client struct {
 }
 
 // Dial connects to the deployment at url and learns its layout. On a server
-// that has just started, the first client also waits briefly for word that this
+// that has just started, it also waits briefly for word that this
 // was a restart.
 func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	target, err := ParseURL(url)
@@ -113,16 +116,15 @@ func (config Config) Dial(ctx context.Context, url string) (*Client, error) {
 	c := &Client{
 		config:    config,
 		target:    target,
-		mark:      newMark(),
+		rules:     config.rules(),
+		epoch:     time.Now(),
 		refreshes: make(chan struct{}, 1),
 		nodes:     map[endpoint]*node{},
 		topics:    map[string]*topic{},
 	}
 	c.calls.New = func() any { return &Call{client: c, done: make(chan bool, 2)} }
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	start := &topology.View{Settings: topology.Settings{
-		Seeds: target.Addrs, Replicas: config.Replicas, Quarantine: cmp.Or(config.Quarantine, DefaultQuarantine),
-	}}
+	start := &topology.View{Seeds: target.Addrs}
 	if target.Master != "" {
 		start.Mode = Sentinel
 	}
@@ -213,9 +215,9 @@ func (c *Client) Ping(ctx context.Context, lease time.Duration) error {
 	var calls []*Call
 	for i := range v.Primaries {
 		if v.Serves(&v.Primaries[i]) {
-			call := c.NewCommand(Confirmed, "", "PING")
+			call := c.NewCommand(Plain, "", "PING")
 			call.Lease = lease
-			v.pool(i, Confirmed).push(call)
+			v.pool(i, Plain).push(call)
 			calls = append(calls, call)
 		}
 	}
@@ -248,10 +250,7 @@ func (c *Client) Command(ctx context.Context, addr string, args ...string) (resp
 
 // Quarantine returns the setting in force: the Config's, or else the URL's, or
 // else [DefaultQuarantine]. It is negative if there is no quarantine.
-func (c *Client) Quarantine() time.Duration { return c.view.Load().Quarantine }
-
-// TimeInQuarantine returns for how long, in all, this client has had grants held back.
-func (c *Client) TimeInQuarantine() time.Duration { return 0 }
+func (c *Client) Quarantine() time.Duration { return c.config.Quarantine }
 
 func (c *Client) warnOnce(msg string, err error) {
 	if _, again := c.warned.LoadOrStore(msg, true); !again {

@@ -18,11 +18,12 @@ type connection struct {
 	// close never blocks, as a tunnel's Close may, so a mutex can be held.
 	close context.CancelFunc
 
-	breaks     int64           // its node's, when it was dialled
-	generation int             // of the primary that it leads to; 0 if it leads to none
-	server     topology.Server // as of its last probe
-	tracksTo   int64           // the client to which the server reports changes to what it reads
-	used       time.Time       // when its last exchange began
+	breaks   int64           // its node's, when it was dialled
+	dialled  time.Time       // just before the dial
+	server   topology.Server // what the server then said of itself
+	nodeID   string          // the server's, in a cluster
+	tracksTo int64           // the client to which the server reports changes to what it reads
+	used     time.Time       // when its last exchange began
 
 	recording bool   // what is read is kept in record
 	record    []byte // of replies that may have to be read again
@@ -41,7 +42,7 @@ func (n *node) open() (*connection, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	cn := &connection{breaks: n.breaks.Load(), interrupted: make(chan struct{})}
+	cn := &connection{breaks: n.breaks.Load(), dialled: time.Now(), interrupted: make(chan struct{})}
 	raw, err := c.config.Dialer(ctx, c.target.Network, n.addr)
 	if err != nil {
 		return nil, err

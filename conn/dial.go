@@ -24,37 +24,65 @@ const (
 func (n *node) connect() (*connection, error) {
 	cn, err := n.dialPrimary()
 	if err != nil && !errors.Is(err, errReplica) && !errors.Is(err, errStranger) {
-		if spare, _ := n.probeIdle(n.spare()); spare != nil {
+		if spare := n.spare(); spare != nil && n.stillAnswers(spare) {
 			return spare, nil
 		}
 	}
 	return cn, err
 }
 
-// dialPrimary dials. If n is a primary's address, the connection leads to it.
+// stillAnswers tests an idle connection, and closes it if it does not.
+func (n *node) stillAnswers(cn *connection) bool {
+	if _, err := n.ask(cn, command{"PING"}); err != nil {
+		cn.close()
+		n.broke(cn)
+		return false
+	}
+	cn.used = time.Now()
+	return true
+}
+
+// dialPrimary returns a new connection to n's primary.
 func (n *node) dialPrimary() (*connection, error) {
+	cn, err := n.dialUntilPrimary()
+	switch {
+	case err != nil:
+		return nil, err
+	case cn.server.Replica:
+		err = errReplica
+	case !n.leadsToPrimary(cn):
+		err = errStranger
+	default:
+		return cn, nil
+	}
+	cn.close()
+	return nil, err
+}
+
+// dialUntilPrimary dials again while a plain URL leads to replicas, and returns
+// the last connection.
+func (n *node) dialUntilPrimary() (*connection, error) {
 	began, redials := time.Now(), maxRedials
 	if n.silentSince.Load() != nil {
 		redials = 1 // it is being retried anyway
 	}
 	for ; ; redials-- {
 		cn, err := n.dial()
-		if err != nil || !n.isAstray(cn) {
+		if err != nil || !cn.server.Replica || redials == 0 || n.client.Mode() != Single || time.Since(began) > n.client.config.Timeout {
 			return cn, err
 		}
 		cn.close()
-		if redials == 0 || n.client.Mode() != Single || time.Since(began) > n.client.config.Timeout {
-			if cn.server.Replica {
-				return nil, errReplica
-			}
-			return nil, errStranger
-		}
 	}
 }
 
-// isAstray reports whether cn should lead to a primary, and does not.
-func (n *node) isAstray(cn *connection) bool {
-	return cn.generation == 0 && n.client.view.Load().primaryOf(n) != nil
+// leadsToPrimary reports whether cn leads to the server that the view has at n.
+func (n *node) leadsToPrimary(cn *connection) bool {
+	p := n.client.view.Load().primaryOf(n)
+	return p != nil && cn.leadsTo(p)
+}
+
+func (cn *connection) leadsTo(p *topology.Primary) bool {
+	return !p.Dialled.IsZero() && cn.server.Term.RunID == p.RunID && (cn.nodeID == "" || cn.nodeID == p.ID)
 }
 
 // dial opens a connection and learns whom it has reached.
@@ -67,14 +95,12 @@ func (n *node) dial() (*connection, error) {
 	// which, have it answer something first.
 	if cn, err = n.openAndProbe(true); errors.Is(err, errHungUp) {
 		n.dialect.CompareAndSwap(untested, hangsUp)
-		n.client.warnOnce("the proxy hangs up on INFO, so restarts and failovers behind it go unnoticed", err)
 		return n.openAndProbe(false)
 	}
 	return cn, err
 }
 
 func (n *node) openAndProbe(pingFirst bool) (*connection, error) {
-	began := time.Now()
 	cn, err := n.open()
 	if err != nil {
 		return nil, err
@@ -83,7 +109,10 @@ func (n *node) openAndProbe(pingFirst bool) (*connection, error) {
 		_, err = n.ask(cn, command{"PING"})
 	}
 	if err == nil {
-		if err = n.probe(cn, topology.Probe{At: began, Dialled: true}); isHangUp(err) {
+		if err = n.identify(cn); err == nil {
+			err = n.probe(cn)
+		}
+		if isHangUp(err) {
 			err = fmt.Errorf("%w: %w", errHungUp, err)
 		}
 	}

@@ -18,9 +18,9 @@ var (
 	// was sent, it may have run, or may still run.
 	ErrNoAnswer = errors.New("no answer from Redis")
 
-	// ErrUnconfirmed means that a call ran on the primary, but that too few
-	// replicas said in time that they have it.
-	ErrUnconfirmed = errors.New("replicas did not confirm the write")
+	// ErrUnconfirmed means that a call ran, but does not count: too few replicas
+	// said in time that they have it, or the server may no longer be the primary.
+	ErrUnconfirmed = errors.New("the write was not confirmed")
 
 	// ErrEvicts means that a call was not sent, because of [Call.NoEviction].
 	ErrEvicts = errors.New("the server can evict keys")
@@ -63,7 +63,8 @@ func (e *outageError) Unwrap() []error { return []error{e.cause, ErrNoAnswer} }
 func isRefusal(err error) bool {
 	// By the text, since crypto/tls may not be linked, and has no type for an alert.
 	text := err.Error()
-	return Code(err) != "" || errors.Is(err, errCredentials) || errors.Is(err, errIsSentinel) || errors.Is(err, errNotCluster) ||
+	return Code(err) != "" || errors.Is(err, errCredentials) || errors.Is(err, errNoMajority) || errors.Is(err, errDisowned) ||
+		errors.Is(err, errIsSentinel) || errors.Is(err, errNotCluster) ||
 		strings.Contains(text, "x509: ") || strings.Contains(text, "tls: ")
 }
 

@@ -29,7 +29,6 @@ type node struct {
 	healthy     atomic.Bool               // it has served a key since it last broke
 	dialect     atomic.Int32              // a dialect
 	probedAt    atomic.Pointer[time.Time] // of a refresh's probe that is still out
-	recountedAt atomic.Pointer[time.Time] // by a WAIT that timed out
 }
 
 // nodeLocked returns the node at e, which it adds if need be.

@@ -53,6 +53,8 @@ type pool struct {
 	// near is set by any exchange that takes less than nearLimit. Only one that has
 	// the pool to itself clears it, since load slows the others.
 	near atomic.Bool
+
+	borrowed atomic.Bool // see connect
 }
 
 func (p *pool) push(calls ...*Call) {
@@ -183,12 +185,10 @@ func (p *pool) readiness(v *view, primary *topology.Primary, now time.Time) read
 	switch {
 	case primary == nil:
 		return notPrimary
-	case v.isStale(v.refreshed, now):
+	case v.isStale(now):
 		return needsView
-	case v.isStale(primary.Seen, now):
+	case primary.Dialled.IsZero():
 		return needsProbe
-	case primary.History < topology.Cleared && p.class <= Confirmed && p.node.silentSince.Load() == nil:
-		return needsView // it is waiting for a witness
 	}
 	return sendable
 }
@@ -201,14 +201,11 @@ func (p *pool) takeReadyLocked() *connection {
 	if p.readiness(v, primary, now) != sendable {
 		return nil
 	}
-	if now.Sub(v.refreshed) > v.interval*3/2 {
-		p.node.client.requestRefresh() // ahead of need, for callers that are seldom caught in use
-	}
 	for cn := p.takeLocked(); cn != nil; cn = p.takeLocked() {
 		switch {
-		case cn.generation != primary.Generation:
+		case !cn.leadsTo(primary):
 		case p.class != Fresh || now.Sub(cn.used) < fresh:
-			cn.used, cn.batch.view, cn.batch.primary = now, v, primary
+			cn.used, cn.batch.view, cn.batch.primary, cn.batch.guard = now, v, primary, v.guards[slices.Index(v.nodes, p.node)]
 			return cn
 		case len(p.idle) == 0: // it is kept as a spare, in case no dial succeeds
 			p.putLocked(cn)
@@ -243,7 +240,7 @@ func (p *pool) prepare() (*connection, error) {
 		case state != needsView && p.class == Tracked: // which others need more
 			return p.node.dialPrimary()
 		case state != needsView:
-			return p.node.connect()
+			return p.connect()
 		case !waited:
 			c.requestRefresh()
 		}
@@ -254,6 +251,17 @@ func (p *pool) prepare() (*connection, error) {
 			return nil, errors.New("the deployment's layout could not be refreshed in time")
 		}
 	}
+}
+
+// connect returns a connection for p. The first for Plain calls may be the idle one
+// of the Confirmed pool, which spares a process that takes one lock a dial.
+func (p *pool) connect() (*connection, error) {
+	if p.class == Plain && !p.borrowed.Swap(true) {
+		if cn := p.node.pools[Confirmed].take(); cn != nil {
+			return cn, nil
+		}
+	}
+	return p.node.connect()
 }
 
 // take returns the connection that was used last, or nil.
@@ -281,8 +289,9 @@ func (p *pool) putLocked(cn *connection) {
 	}
 }
 
-// offer gives the pool a connection that a refresh has used. One that was
-// dialled for it takes the place of the oldest, so that they do not pile up.
+// offer gives the pool a connection that a refresh has used. One that was dialled
+// only to see where the address leads takes the place of the oldest, so that they
+// do not pile up.
 func (p *pool) offer(cn *connection, dialled bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -316,7 +325,7 @@ func (p *pool) keepAlive(needed bool) {
 	defer p.mu.Unlock()
 	for len(p.idle) > 0 && time.Since(p.idle[0].used) >= idlePing {
 		if len(p.idle) == 1 && (needed && p.class != Fresh || p.class == Plain) {
-			if p.class != Plain { // which refreshes keep busy
+			if needed { // or else refreshes keep it busy
 				p.queue = append(p.queue, p.node.client.NewCommand(Plain, "", "PING"))
 				p.startSenderLocked()
 			}

@@ -17,16 +17,6 @@ const (
 	Cluster  = topology.Cluster
 )
 
-// Confirmation says whether replicas confirm a primary's writes.
-type Confirmation = topology.Confirmation
-
-// The states of confirmation.
-const (
-	Required = topology.Required // by as many as [Primary.Replicas], which may be none
-	Denied   = topology.Denied   // the server refused the last WAIT; known only after a write
-	Off      = topology.Off      // by [Config.Replicas]
-)
-
 // Primary is a server that takes writes, and the guarantees that hold on it.
 type Primary struct {
 	Addr     string
@@ -35,11 +25,8 @@ type Primary struct {
 	Evicts   bool   // it drops keys when its memory is full, or will not say
 	Policy   string // by which it does so, if known
 
-	Confirmation Confirmation
-	Weak         bool // a replica that can be promoted need not confirm, so a failover brings a quarantine
-	Counted      bool // it says how many replicas it has
-	Identified   bool // it says who it is, so clients that are connected notice a restart
-	Notices      bool // they can tell those that dial later, and need no identity to notice a restart
+	Identified bool // it says who it is, so clients that are connected notice a restart or failover
+	Marked     bool // it can keep the key by which they tell those that dial later
 }
 
 // Slot returns the slot that key has in a cluster.
@@ -52,8 +39,8 @@ func (c *Client) Mode() Mode { return c.view.Load().Mode }
 func (c *Client) Primaries() (all []Primary) {
 	v := c.view.Load()
 	for i := range v.Primaries {
-		if p := &v.Primaries[i]; v.Serves(p) || !p.Seen.IsZero() {
-			all = append(all, v.describe(p))
+		if p := &v.Primaries[i]; v.Serves(p) || !p.Dialled.IsZero() {
+			all = append(all, c.describe(v, i))
 		}
 	}
 	return all
@@ -64,31 +51,23 @@ func (c *Client) Primaries() (all []Primary) {
 func (c *Client) Owner(key string) Primary {
 	v := c.view.Load()
 	if i := v.Owner(key); i >= 0 {
-		return v.describe(&v.Primaries[i])
+		return c.describe(v, i)
 	}
-	return Primary{Addr: c.target.Addrs[0], ID: c.target.Addrs[0]}
+	return Primary{Addr: c.target.Addrs[0], ID: c.target.Addrs[0], Evicts: true}
 }
 
 // Evicts is [Primary.Evicts] of key's owner, at less cost.
 func (c *Client) Evicts(key string) bool {
-	v := c.view.Load()
-	i := v.Owner(key)
-	return i >= 0 && v.Primaries[i].Server.Evicts
+	g := c.view.Load().guardOf(key)
+	return g == nil || g.standing.Load().evicts
 }
 
-func (v *view) describe(p *topology.Primary) Primary {
-	d := Primary{
-		Addr: p.Addr, ID: cmp.Or(p.ID, p.Addr), Replicas: p.Confirm,
-		Evicts: p.Server.Evicts, Policy: p.Server.Policy,
-		Confirmation: p.Confirmation, Weak: p.Weak, Counted: p.Server.Counted, Identified: p.Identified(),
+func (c *Client) describe(v *view, i int) Primary {
+	p, s := &v.Primaries[i], v.guards[i].standing.Load()
+	return Primary{
+		Addr: p.Addr, ID: cmp.Or(p.RunID, p.ID, p.Addr), Replicas: v.guards[i].replicas.required(c),
+		Evicts: s.evicts, Policy: s.policy, Identified: p.RunID != "", Marked: s.hasMarker,
 	}
-	if d.Notices = p.TakesNotices() && !p.NoticesDenied && v.Quarantine > 0; d.Identified {
-		d.ID = cmp.Or(p.Server.ID, p.Server.ReplID)
-	}
-	if p.Confirmation == Denied && v.Replicas == 0 {
-		d.Replicas = 0
-	}
-	return d
 }
 
 // Unreachable returns for how long key's primary has not answered. It is 0 if

@@ -39,11 +39,10 @@ func TestPrimarySaysWhichGuaranteesHold(t *testing.T) {
 	t.Parallel()
 	s, _ := redistest.Config{Lines: []string{"maxmemory 100mb", "maxmemory-policy volatile-lru"}}.StartReplicated(t, 1)
 	for rights, want := range map[string]conn.Primary{
-		"+@all":             {Replicas: 1, Evicts: true, Policy: "volatile-lru", Counted: true, Identified: true, Notices: true},
-		"+@all -script":     {Replicas: 1, Evicts: true, Policy: "volatile-lru", Counted: true, Identified: true},
-		"+@all -wait":       {Evicts: true, Policy: "volatile-lru", Confirmation: conn.Denied, Weak: true, Counted: true, Identified: true, Notices: true},
-		"+@all -@dangerous": {Replicas: 1, Evicts: true, Counted: true, Notices: true},
-		"+set":              {},
+		"+@all":             {Replicas: 1, Evicts: true, Policy: "volatile-lru", Identified: true, Marked: true},
+		"+@all -time":       {Replicas: 1, Evicts: true, Policy: "volatile-lru", Identified: true},
+		"+@all -@dangerous": {Evicts: true},
+		"+set":              {Evicts: true},
 	} {
 		s.Must(t, append([]string{"ACL", "SETUSER", "app", "reset", "on", ">pw", "~*"}, strings.Fields(rights)...)...)
 		c := dialWith(t, conn.Config{}, "redis://app:pw@"+s.Addr)
@@ -59,16 +58,8 @@ func TestPrimarySaysWhichGuaranteesHold(t *testing.T) {
 
 func TestClientInUseWitnessesARestartWithoutACall(t *testing.T) {
 	t.Parallel()
-	for _, rights := range []string{"+@all", "+@all -@dangerous"} {
-		t.Run(rights, func(t *testing.T) {
-			t.Parallel()
-			s := redistest.Start(t, "user app on >pw ~* "+rights)
-			wantRestartWitnessed(t, s, "redis://app:pw@"+s.Addr)
-		})
-	}
-}
-
-func wantRestartWitnessed(t *testing.T, s *redistest.Server, url string) {
+	s := redistest.Start(t)
+	url := s.URL()
 	config, warnings := inUse, make(chan error, 10)
 	config.Warn = func(_ string, err error) {
 		if inQuarantine(err) {
@@ -85,7 +76,7 @@ func wantRestartWitnessed(t *testing.T, s *redistest.Server, url string) {
 	if err := witness.Ping(t.Context(), time.Minute); !inQuarantine(err) {
 		t.Errorf("Ping gave %v, want a quarantine", err)
 	}
-	harness.Must(t, run(t, witness, witness.NewCommand(conn.Priority, "a", "SET", "a", "1")).Err) // as a renewal
+	harness.Must(t, run(t, witness, witness.NewCommand(conn.Plain, "a", "DEL", "a")).Err) // as an unlock
 	witness.Close()
 	if len(warnings) != 1 {
 		t.Errorf("got %d warnings of the quarantine, want one", len(warnings))
@@ -94,39 +85,6 @@ func wantRestartWitnessed(t *testing.T, s *redistest.Server, url string) {
 	late := dialWith(t, conn.Config{}, url)
 	if call := grant(t, late); !inQuarantine(call.Err) || !call.Sent.IsZero() {
 		t.Errorf("a later client got %v, want the grant held back", call.Err)
-	}
-}
-
-// The only client that knew of the weak primary is cut off with it.
-func TestPromotedReplicaTellsOfTheWritesThatItMissed(t *testing.T) {
-	harness.Slow(t)
-	t.Parallel()
-	for name, start := range map[string]func(testing.TB, ...string) *harness.Splittable{"sentinel": harness.SplitSentinel, "cluster": harness.SplitCluster} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			d := start(t)
-			d.StopReplication()
-			writer := dialWith(t, inUse, d.URL)
-			redistest.Eventually(t, "a write to count", func() bool { return grant(t, writer).Err == nil })
-			redistest.Eventually(t, "a notice on the replica", func() bool {
-				stats, err := d.Replica.Info("commandstats")
-				return err == nil && stats["cmdstat_script|load"]+stats["cmdstat_script"] != ""
-			})
-			writer.Close()
-
-			network := harness.NewNetwork(t)
-			_, majority := d.Split()
-			network.Confine(majority...)
-			d.Promote()
-			late := dialWith(t, conn.Config{Dialer: network.Dial}, d.URL)
-			redistest.Eventually(t, "a quarantine", func() bool {
-				err := grant(t, late).Err
-				if err == nil {
-					t.Fatal("the new primary granted at once")
-				}
-				return inQuarantine(err) && strings.Contains(err.Error(), "did not confirm")
-			})
-		})
 	}
 }
 

@@ -8,54 +8,63 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/conn/internal/term"
 	"github.com/holdfast/holdfast/conn/internal/topology"
 )
 
 const (
-	// refreshPeriod is how often a client that is in use refreshes its view. An
-	// idle one does so after idlePeriods, and before its next call.
-	refreshPeriod = time.Second
-	idlePeriods   = 30
-	// retryPause is the least time between refreshes. It must leave a witness of
-	// a restart well within topology.WitnessWait.
+	// refreshPeriod is how often a client that is in use refreshes its view and beats,
+	// and lonePeriod is the same on a lone server. An idle client does so after
+	// idlePeriod, and before its next call. Slower beats would miss handovers.
+	refreshPeriod = 2 * time.Second
+	lonePeriod    = 5 * time.Second
+	idlePeriod    = 30 * time.Second
+	// retryPause is the least time between refreshes. It must let a client that sees
+	// a restart beat twice within the wait of a first use.
 	retryPause = 100 * time.Millisecond
-	// stragglerWait is how long members have to answer once half of them have,
+	// retryPeriod is how often something that keeps failing is tried.
+	retryPeriod = time.Second
+	// stragglerWait is how long members have to answer once a majority has,
 	// and answerWait how long they have in any case.
 	stragglerWait = 100 * time.Millisecond
 	answerWait    = time.Second
 )
 
-// keepRefreshing keeps the view current. It tells ready once calls can be sent,
-// or why they cannot.
+// keepRefreshing keeps the view and the permits current. It tells ready once calls
+// can be sent, or why they cannot.
 func (c *Client) keepRefreshing(ready chan<- error) {
 	backoff := retryPause
 	for {
 		began := time.Now()
 		err := c.refresh(began)
 		v := c.view.Load()
-		unsettled := v.anyPrimary(func(p *topology.Primary, n *node) bool {
-			return p.Unsettled(time.Now()) && n.silentSince.Load() == nil
-		})
-		if ready != nil && (err != nil || !unsettled) {
+		if ready != nil && (err != nil || !v.anyPrimary(c.isWatched)) {
 			ready <- err
 			ready = nil
 		}
 
-		failing := len(v.Primaries) == 0 || v.anyPrimary(func(_ *topology.Primary, n *node) bool { return n.silentSince.Load() != nil })
-		period, next := v.interval, began
+		silent := len(v.Primaries) == 0 || v.anyPrimary(func(n *node, _ *standing) bool { return n.silentSince.Load() != nil })
+		next := began
 		switch {
-		case unsettled, failing && c.config.InUse():
+		case silent && c.config.InUse():
 			backoff = retryPause
-		case failing: // to one dial a second, whatever the number of members
-			backoff = min(2*backoff, time.Duration(len(v.endpoints()))*refreshPeriod)
+		case silent, v.anyPrimary(func(_ *node, s *standing) bool { return s.err != nil }) && c.config.InUse():
+			// It slows to one dial a second, whatever the number of members.
+			backoff = min(2*backoff, time.Duration(len(v.endpoints()))*retryPeriod)
 			next = began.Add(backoff)
 		default:
-			backoff, next = retryPause, began.Add(idlePeriods*period)
+			backoff, next = retryPause, began.Add(idlePeriod)
 		}
-		if !sleep(c.ctx, time.Until(began.Add(max(retryPause, period/10)))) || !c.awaitRefresh(began, next, period) {
+		if !sleep(c.ctx, time.Until(began.Add(retryPause))) || !c.awaitRefresh(began, next, v.period()) {
 			return
 		}
 	}
+}
+
+// isWatched reports whether a young server has yet to be watched for long enough
+// to grant the usual lease.
+func (c *Client) isWatched(_ *node, s *standing) bool {
+	return s.err == nil && s.permit.State == term.Watched && !c.rules.Allows(s.permit, usualLease)
 }
 
 // awaitRefresh waits until next, a request, or a period that ends with the
@@ -85,17 +94,17 @@ type answer struct {
 	err  error
 }
 
-// refresh probes the members, and then those that they name. Each probe updates
-// the view by itself, even if it comes too late for this refresh.
+// refresh probes the members, and then those that they name, and beats on each
+// primary. Each probe and beat takes effect even if it ends too late for this refresh.
 func (c *Client) refresh(began time.Time) error {
 	first := len(c.view.Load().Primaries) == 0
 	asked := map[*node]bool{}
 	var answers []answer
 	for nodes := c.unasked(asked); len(nodes) > 0; nodes = c.unasked(asked) {
-		answers = c.probeAll(nodes, answers, first)
+		answers = append(answers, c.probeAll(nodes, began, first)...)
 		c.apply(topology.Answered{})
 	}
-	err := c.explain(answers)
+	err := c.explain(append(answers, c.beatAll(began, first)...))
 	c.publish(func(v *view) {
 		v.refreshed = began
 		if err != nil {
@@ -106,28 +115,30 @@ func (c *Client) refresh(began time.Time) error {
 	return err
 }
 
-// unasked returns the nodes that the view needs and that are not yet in asked.
+// unasked returns the members that are not yet in asked. A plain URL has none,
+// once it is known to be one.
 func (c *Client) unasked(asked map[*node]bool) (nodes []*node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for e := range c.view.Load().endpoints() {
-		if n := c.nodeLocked(e); !asked[n] {
+	v := c.view.Load()
+	for _, addr := range v.Members() {
+		if n := c.nodeLocked(endpoint{addr, v.Mode == Sentinel}); !asked[n] && v.Mode != Single {
 			asked[n], nodes = true, append(nodes, n)
 		}
 	}
 	return nodes
 }
 
-// probeAll probes nodes at once, and adds to answers those that come in time.
-func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer {
+// probeAll probes members at once, and returns the answers that come in time.
+func (c *Client) probeAll(nodes []*node, began time.Time, first bool) (answers []answer) {
 	arrivals := make(chan answer, len(nodes))
-	var pending []*node
+	pending := 0
 	for _, n := range nodes {
-		// A dark node gets one probe a period, however often others are retried.
+		// A dark node gets one probe a second, however often others are retried.
 		now := time.Now()
-		if last := n.probedAt.Load(); last == nil || now.Sub(*last) >= refreshPeriod || first {
+		if last := n.probedAt.Load(); last == nil || now.Sub(*last) >= retryPeriod || first {
 			n.probedAt.Store(&now)
-			pending = append(pending, n)
+			pending++
 			c.goroutines.Go(func() {
 				err := n.refresh()
 				n.probedAt.CompareAndSwap(&now, nil)
@@ -136,21 +147,18 @@ func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer 
 		}
 	}
 	deadline := time.Now().Add(min(answerWait, c.config.Timeout/3))
-	for len(pending) > 0 {
+	for ; pending > 0; pending-- {
 		v := c.view.Load()
-		members, primaries := v.heard(answers)
-		// A first refresh has no view to fall back on, so it has more patience.
-		awaitsPrimary := first && slices.ContainsFunc(pending, func(n *node) bool { return v.primaryOf(n) != nil })
-		if 2*members >= len(v.Members()) && !awaitsPrimary && time.Until(deadline) > stragglerWait {
+		if v.HeardMajority(began) && time.Until(deadline) > stragglerWait {
 			deadline = time.Now().Add(stragglerWait)
 		}
 		late := time.After(time.Until(deadline))
-		if v.Undecided() || awaitsPrimary && primaries == 0 {
+		if v.Undecided() {
 			late = nil
 		}
 		select {
 		case a := <-arrivals:
-			answers, pending = append(answers, a), slices.DeleteFunc(pending, func(n *node) bool { return n == a.node })
+			answers = append(answers, a)
 		case <-late:
 			return answers
 		}
@@ -158,41 +166,67 @@ func (c *Client) probeAll(nodes []*node, answers []answer, first bool) []answer 
 	return answers
 }
 
-// heard counts the members and the primaries that have answered.
-func (v *view) heard(answers []answer) (members, primaries int) {
-	addrs := v.Members()
-	for _, a := range answers {
-		if a.err == nil && slices.Contains(addrs, a.node.addr) {
-			members++
-		}
-		if a.err == nil && v.primaryOf(a.node) != nil {
-			primaries++
+// beatAll starts a beat on each primary that has none under way, and returns the
+// outcomes that come in time. A first refresh waits for one at least.
+func (c *Client) beatAll(began time.Time, first bool) (answers []answer) {
+	v := c.view.Load()
+	arrivals := make(chan answer, len(v.nodes))
+	pending := 0
+	for i, n := range v.nodes {
+		if g := v.guards[i]; !g.beating.Swap(true) {
+			// A primary that is away must not hold up the next beats of the others.
+			awaited := first || len(v.nodes) == 1 || n.silentSince.Load() == nil
+			if awaited {
+				pending++
+			}
+			c.goroutines.Go(func() {
+				err := g.beat(n, began)
+				if g.beating.Store(false); awaited {
+					arrivals <- answer{n, err}
+				}
+			})
 		}
 	}
-	return members, primaries
+	late := time.After(min(answerWait, c.config.Timeout/3))
+	for ; pending > 0; pending-- {
+		if first && len(answers) == 0 {
+			answers = append(answers, <-arrivals)
+			continue
+		}
+		select {
+		case a := <-arrivals:
+			answers = append(answers, a)
+		case <-late:
+			return answers
+		}
+	}
+	return answers
 }
 
-// refresh probes n. An idle connection serves, unless the view needs a new one.
+// refresh probes a member. An idle connection serves, unless too few members answer:
+// one name in the URL may stand for several, and each dial may reach another.
 func (n *node) refresh() (err error) {
 	v := n.client.view.Load()
+	mustBeNew := slices.Contains(v.Seeds, n.addr) && len(v.Primaries) > 0 && !v.HeardMajority(v.refreshed)
 	var cn *connection
-	if !v.NeedsDial(n.addr, time.Now()) {
-		cn, err = n.probeIdle(n.pools[Plain].take())
+	if !mustBeNew {
+		cn = n.pools[Plain].take()
 	}
-	dialled := cn == nil && !isTimeout(err)
-	if dialled {
-		cn, err = n.connect()
-	}
-	if p := v.Lagging()[n.addr]; err == nil && p != nil {
-		if err = n.leaveNotices(cn, v.LagNotice(p, &cn.server, time.Now())); err != nil {
+	if cn != nil {
+		if err = n.probe(cn); err != nil {
 			cn.close()
+			n.broke(cn)
+			cn = nil
 		}
+	}
+	if cn == nil && !isTimeout(err) {
+		cn, err = n.dial()
 	}
 	if err != nil {
 		return n.failed(err)
 	}
 	n.answered()
-	n.pools[Plain].offer(cn, dialled)
+	n.pools[Plain].offer(cn, mustBeNew)
 	return nil
 }
 

@@ -61,7 +61,7 @@ func (c *Client) resubscribeLocked(v *view) {
 		t.moveLocked(channel, v.nodeOf(channel))
 	}
 	for i, n := range v.nodes {
-		if n.subscriber.generation != v.Primaries[i].Generation {
+		if n.subscriber.runID != v.Primaries[i].RunID {
 			n.subscriber.reconnectLocked()
 		}
 	}

@@ -24,12 +24,12 @@ type subscriber struct {
 	untracked bool          // the last CLIENT TRACKING was refused
 
 	// These are of the connection, and zero while there is none.
-	hangUp     context.CancelFunc
-	generation int
-	out        []byte // commands not yet written
-	id         int64  // its client ID, if it could learn that
-	listening  bool   // for changes
-	refused    bool   // the server has refused something
+	hangUp    context.CancelFunc
+	runID     string
+	out       []byte // commands not yet written
+	id        int64  // its client ID, if it could learn that
+	listening bool   // for changes
+	refused   bool   // the server has refused something
 }
 
 func (s *subscriber) startLocked() {
@@ -120,7 +120,7 @@ func (s *subscriber) run() {
 			pause = 0
 		} else {
 			n.client.requestRefresh()
-			pause = min(2*pause, refreshPeriod)
+			pause = min(2*pause, retryPeriod)
 		}
 	}
 }
@@ -152,8 +152,8 @@ func (s *subscriber) serve(cn *connection) {
 	ctx, hangUp := context.WithCancel(s.node.ctx)
 	defer hangUp()
 	c.mu.Lock()
-	s.hangUp, s.generation, s.id = hangUp, cn.generation, id
-	if p := c.view.Load().primaryOf(s.node); p == nil || p.Generation != cn.generation {
+	s.hangUp, s.runID, s.id = hangUp, cn.server.Term.RunID, id
+	if !s.node.leadsToPrimary(cn) {
 		hangUp()
 	}
 	for _, t := range c.topics {
@@ -173,7 +173,7 @@ func (s *subscriber) serve(cn *connection) {
 	}
 	c.mu.Lock()
 	wasListening := s.listening
-	s.hangUp, s.generation, s.out, s.id, s.listening, s.refused = nil, 0, nil, 0, false, false
+	s.hangUp, s.runID, s.out, s.id, s.listening, s.refused = nil, "", nil, 0, false, false
 	c.mu.Unlock()
 	if ctx.Err() == nil {
 		if c.requestRefresh(); wasListening { // or else the server may just have found it idle
@@ -187,7 +187,7 @@ func (s *subscriber) write(ctx context.Context, cn *connection) {
 	defer cn.close()
 	c := s.node.client
 	pinged := time.Now()
-	tick := time.Tick(min(c.config.Timeout, refreshPeriod))
+	tick := time.Tick(min(c.config.Timeout, retryPeriod))
 	for {
 		var out []byte
 		select {

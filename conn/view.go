@@ -2,9 +2,9 @@ package conn
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
@@ -15,34 +15,51 @@ import (
 type view struct {
 	*topology.View
 	nodes     []*node       // in the order of Primaries
+	guards    []*guard      // the same
 	refreshed time.Time     // when the last finished refresh began
-	interval  time.Duration // between refreshes, while the client is in use
 	err       error         // why there are no primaries yet
 	replaced  chan struct{} // closed once there is a newer view
 }
 
-// apply takes reports into the view, and moves what depended on the old one.
-func (c *Client) apply(reports ...topology.Report) *view {
+// apply takes a report into the view, and moves what depended on the old one.
+func (c *Client) apply(report topology.Report) {
 	old, v := c.publish(func(v *view) {
-		v.View = topology.Next(v.View, time.Now(), reports...)
-		v.nodes = nil
+		old := *v
+		v.View, v.nodes = topology.Next(v.View, report), nil
 		for _, p := range v.Primaries {
 			v.nodes = append(v.nodes, c.nodeLocked(endpoint{addr: p.Addr}))
 		}
+		if !v.RoutesLike(old.View) {
+			v.guards = c.passGuards(&old, v)
+		}
 	})
-	for i := range v.Primaries {
-		c.warnOf(old, v, &v.Primaries[i])
+	if v.Moves != old.Moves {
+		c.config.Warn("the URL now leads to another deployment, which this client will use", errors.New("its own members no longer answer"))
 	}
 	if len(old.Primaries) > 0 && !v.RoutesLike(old.View) {
-		c.config.Disrupted(func(key string) bool {
-			return v.generationOf(key) != old.generationOf(key) || v.nodeOf(key) != old.nodeOf(key)
-		})
+		c.config.Disrupted(func(key string) bool { return v.runIDOf(key) != old.runIDOf(key) || v.nodeOf(key) != old.nodeOf(key) })
 		c.config.Changed("")
-		if v.Mode == Single { // where the new server may be one of a fleet
-			c.requestRefresh()
-		}
+		c.requestRefresh()
 	}
-	return v
+}
+
+// passGuards returns a guard for each primary of v: that of the primary in old
+// which it is or has replaced, or else a new one.
+func (c *Client) passGuards(old, v *view) (guards []*guard) {
+	for i := range v.Primaries {
+		predecessor, donors := v.Lineage(old.View, i)
+		g := c.newGuard()
+		if predecessor >= 0 && slices.Contains(guards, old.guards[predecessor]) {
+			donors = append(donors, predecessor) // its slots have gone to two primaries
+		} else if predecessor >= 0 {
+			g = old.guards[predecessor]
+		}
+		for _, donor := range donors {
+			g.gainSlots(old.guards[donor])
+		}
+		guards = append(guards, g)
+	}
+	return guards
 }
 
 // publish makes a changed copy of the view the current one.
@@ -53,7 +70,6 @@ func (c *Client) publish(change func(*view)) (old, v *view) {
 	next := *old
 	next.replaced = make(chan struct{})
 	change(&next)
-	next.interval = refreshInterval(next.View)
 	c.view.Store(&next)
 	close(old.replaced)
 	if !next.RoutesLike(old.View) {
@@ -62,33 +78,19 @@ func (c *Client) publish(change func(*view)) (old, v *view) {
 	return old, &next
 }
 
-// refreshInterval lets each node of a large cluster be asked less often, unless
-// a primary needs their word.
-func refreshInterval(v *topology.View) time.Duration {
-	if v.Mode != Cluster || slices.ContainsFunc(v.Primaries, func(p topology.Primary) bool { return p.NeedsVouch }) {
-		return refreshPeriod
+// period returns how often a client that is in use refreshes its view and its permits.
+func (v *view) period() time.Duration {
+	if v.Mode == Single && v.guards[0].standing.Load().permit.Lone {
+		return lonePeriod
 	}
-	return max(refreshPeriod, time.Duration(len(v.Primaries))*refreshPeriod/3)
+	return refreshPeriod
 }
 
-// warnOf tells the user what is new and unsafe about p.
-func (c *Client) warnOf(old, v *view, p *topology.Primary) {
-	if strings.HasPrefix(p.Server.Policy, "allkeys") {
-		c.warnOnce("the server can evict locks when its memory is full; set maxmemory-policy to noeviction",
-			fmt.Errorf("maxmemory-policy is %s", p.Server.Policy))
-	}
-	told := slices.ContainsFunc(old.Primaries, func(q topology.Primary) bool { return q.Loss.At.Sub(p.Loss.At).Abs() < time.Millisecond })
-	if !p.Loss.At.IsZero() && !told {
-		c.config.Warn("quarantine: no lock is granted at "+p.Addr+" for the length of its lease, and at most as long as given here, so that earlier holders have stopped",
-			&QuarantineError{Reason: p.Loss.Reason, Until: p.Loss.At.Add(v.Quarantine)})
-	}
-}
+// isStale reports whether v is too old to send calls by. While the client is in
+// use it never is, unless a server is away.
+func (v *view) isStale(now time.Time) bool { return now.Sub(v.refreshed) > lonePeriod*3/2 }
 
-// isStale reports whether what was learnt at t is too old to send calls by.
-// While the client is in use, nothing is, unless a server is away.
-func (v *view) isStale(t, now time.Time) bool { return now.Sub(t) > v.interval*5/2 }
-
-// endpoints returns all that a refresh asks.
+// endpoints returns all that the client needs a node for.
 func (v *view) endpoints() map[endpoint]bool {
 	all := map[endpoint]bool{}
 	for _, addr := range v.Members() {
@@ -96,9 +98,6 @@ func (v *view) endpoints() map[endpoint]bool {
 	}
 	for _, n := range v.nodes {
 		all[n.endpoint] = true
-	}
-	for addr := range v.Lagging() {
-		all[endpoint{addr: addr}] = true
 	}
 	return all
 }
@@ -121,11 +120,18 @@ func (v *view) nodeOf(key string) *node {
 	return nil
 }
 
-func (v *view) generationOf(key string) int {
+func (v *view) guardOf(key string) *guard {
 	if i := v.Owner(key); i >= 0 {
-		return v.Primaries[i].Generation
+		return v.guards[i]
 	}
-	return 0
+	return nil
+}
+
+func (v *view) runIDOf(key string) string {
+	if i := v.Owner(key); i >= 0 {
+		return v.Primaries[i].RunID
+	}
+	return ""
 }
 
 // primaryOf returns the primary at n, or nil.
@@ -142,9 +148,9 @@ func (v *view) indexAt(addr string) int {
 }
 
 // anyPrimary reports whether test holds for a primary that has keys.
-func (v *view) anyPrimary(test func(*topology.Primary, *node) bool) bool {
+func (v *view) anyPrimary(test func(*node, *standing) bool) bool {
 	for i, n := range v.nodes {
-		if p := &v.Primaries[i]; v.Serves(p) && test(p, n) {
+		if v.Serves(&v.Primaries[i]) && test(n, v.guards[i].standing.Load()) {
 			return true
 		}
 	}
@@ -153,7 +159,7 @@ func (v *view) anyPrimary(test func(*topology.Primary, *node) bool) bool {
 
 // pool returns the pool for a class of calls to the ith primary.
 func (v *view) pool(i int, class Class) *pool {
-	if class == Confirmed && v.Primaries[i].Confirm == 0 {
+	if class == Confirmed && !v.guards[i].waitsForReplicas() {
 		class = Plain
 	}
 	return &v.nodes[i].pools[class]

@@ -108,47 +108,52 @@ func readInfo(s *conn.Session) map[string]string {
 	return info
 }
 
-// checkRestart judges whether a restart would bring a quarantine. That takes a
-// server that tells one start from the next, and a place to leave word of it.
-func (c *checkup) checkRestart(ctx context.Context) {
-	const persist = "set appendonly yes and appendfsync always"
-	add := func(g grade, saw, fix string) { c.add(g, afterRestart, "restart", saw, fix) }
-	switch noticeErr := c.tryNotice(); {
+// unguarded returns why a restart or failover would not bring a quarantine to every
+// client, and the fix. Both are empty if it would.
+func (c *checkup) unguarded() (why, fix string) {
+	switch p := c.primary(); {
+	case c.nodes.Quarantine() < 0:
+		return "the quarantine is off, so it can free a lock early", "take quarantine=off out of the URL"
 	case c.refusals["INFO"] != nil:
-		add(weakened, "INFO is refused, so a restart can go unnoticed and free a lock early", "allow INFO")
-	case !c.primary().Identified:
-		add(weakened, "INFO shows no lasting identity, so a restart can go unnoticed and free a lock early", "connect to Redis or Valkey itself, or use fencing tokens")
-	case noticeErr != nil:
-		add(weakened, "a client that starts after a restart cannot be told of it: "+message(noticeErr), "allow SCRIPT LOAD and SCRIPT EXISTS")
-	case c.lease > conn.DefaultQuarantine:
-		add(caveat, fmt.Sprintf("clients notice it, but by default pause grants for at most %v, which is less than the lease", conn.DefaultQuarantine),
-			fmt.Sprintf("in a Go program, set Config.Quarantine to %v", c.lease))
+		return "INFO is refused, so it can go unnoticed and free a lock early", "allow INFO"
+	case !p.Identified:
+		return "INFO does not say which server this is, so it can go unnoticed and free a lock early", "connect to Redis or Valkey itself, or use fencing tokens"
+	case !p.Marked || c.refusals[markerRefusal] != nil:
+		return "a client that starts after it cannot be told of it, since the key " + conn.MarkerKey + " cannot be used", "allow TIME, and HGET, HGETALL and HSET on holdfast_leases:*"
+	}
+	return "", ""
+}
+
+// trusted returns for how long a holder goes on without hearing from Redis.
+func (c *checkup) trusted() time.Duration {
+	if limit := c.nodes.Quarantine(); limit > 0 {
+		return min(c.lease, limit)
+	}
+	return c.lease
+}
+
+// checkRestart judges whether a restart would bring a quarantine.
+func (c *checkup) checkRestart(ctx context.Context) {
+	why, fix := c.unguarded()
+	switch {
+	case why != "":
+		c.add(weakened, afterRestart, "restart", why, fix)
+	case c.target.Strict:
+		c.add(proven, afterRestart, "restart", fmt.Sprintf("grants pause for about %v after each start, even if no client sees it", c.trusted()), "")
 	default:
-		add(proven, "clients notice it, tell those that start later, and pause grants for a lease", "")
+		c.add(proven, afterRestart, "restart", fmt.Sprintf("clients notice it, tell those that start later, and pause grants for about %v", c.trusted()), "")
 	}
 	if quarantine := new(conn.QuarantineError); errors.As(c.nodes.Ping(ctx, c.lease), &quarantine) {
 		c.add(caveat, afterRestart, "quarantine", quarantine.Error(), "")
 	}
 
-	switch c.info["aof_enabled"] {
-	case "1":
-		c.add(proven, afterRestart, "persistence", "append-only file", "")
-	case "0":
-		c.add(caveat, afterRestart, "persistence", "no append-only file, so a restart ends every hold; if no client sees it, a holder that is cut off can overlap the next", persist)
+	switch aof := c.info["aof_enabled"]; {
+	case aof == "1":
+		c.add(proven, "", "persistence", "append-only file", "")
+	case aof == "0" && c.target.Strict:
+		c.add(caveat, "", "persistence", "no append-only file, so a restart ends every hold", "set appendonly yes and appendfsync always")
+	case aof == "0":
+		c.add(caveat, "", "persistence", "no append-only file, so a restart ends every hold; if no client sees it, a holder that is cut off can overlap the next",
+			"set appendonly yes and appendfsync always, or add strict=true to the URL")
 	}
-}
-
-// tryNotice leaves a notice in the script cache as clients do, and has another
-// connection look for it.
-func (c *checkup) tryNotice() error {
-	sha, err := c.session.Do("SCRIPT", "LOAD", "return 0 -- holdfast: doctor")
-	if err != nil {
-		return err
-	}
-	c.reconnect()
-	found, err := c.session.Do("SCRIPT", "EXISTS", sha.Str)
-	if err == nil && found.At(0).Int != 1 {
-		return errors.New("a script that one connection loaded is unknown to the next")
-	}
-	return err
 }

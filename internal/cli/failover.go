@@ -13,13 +13,14 @@ import (
 )
 
 // switchTime allows for what follows once a primary counts as dead: the
-// election, and clients finding the new primary and counting its replicas.
+// election, clients finding the new primary, and its pause of renewals.
 const switchTime = 7 * time.Second
 
 // checkFailover judges what a failover would do to locks. It is the one thing
 // that doctor cannot try.
 func (c *checkup) checkFailover() {
 	p := c.primary()
+	c.judgeQuarantine(p)
 	c.judgeConfirmation(p)
 	switch c.nodes.Mode() {
 	case conn.Sentinel:
@@ -31,27 +32,45 @@ func (c *checkup) checkFailover() {
 	}
 }
 
-// judgeConfirmation comes after the trials, whose grants the replicas confirmed
-// if they had to and could.
-func (c *checkup) judgeConfirmation(p conn.Primary) {
-	loss := "so a failover can lose a lock, and only a client that sees it happen keeps a second holder out"
-	if c.nodes.Mode() != conn.Single && p.Identified && p.Notices {
-		loss = "so a failover can lose a lock, and a client that starts after it pauses grants only if an earlier one could reach that replica"
-	}
-	add := func(g grade, saw, fix string) { c.add(g, afterFailover, "replicas", saw, fix) }
-	switch waitErr := c.refusals["WAIT"]; {
-	case waitErr != nil && (p.Replicas > 0 || p.Weak):
-		add(weakened, "none confirms, since WAIT is refused, "+loss, "allow WAIT, or use fencing tokens")
-	case waitErr != nil:
-		add(doubtful, "none is known, but WAIT is refused, so none would confirm", "allow WAIT, or use fencing tokens")
-	case p.Weak:
-		add(weakened, "one that can be promoted is away and does not confirm, "+loss, "repair that replica, or remove it from the deployment")
-	case p.Replicas > 0:
-		add(proven, fmt.Sprintf("%d, which confirmed the trial's grants and renewal", p.Replicas), "")
-	case !p.Counted && c.nodes.Mode() == conn.Single:
-		add(doubtful, "unknown: the server does not say, so none confirms", "allow INFO, or set Config.Replicas, or use fencing tokens")
+// standsAlone reports whether the server is known to have nothing to fail over to.
+func (c *checkup) standsAlone(p conn.Primary) bool {
+	return c.nodes.Mode() == conn.Single && p.Replicas == 0 && c.info["connected_slaves"] == "0" && c.info["repl_backlog_active"] != "1"
+}
+
+// judgeQuarantine says whether a failover can give a lock a second holder.
+func (c *checkup) judgeQuarantine(p conn.Primary) {
+	add := func(g grade, saw, fix string) { c.add(g, afterFailover, "promotion", saw, fix) }
+	pause := fmt.Sprintf("a new primary pauses grants for about %v, unless a client sees that nothing was lost", c.trusted())
+	switch why, fix := c.unguarded(); {
+	case c.standsAlone(p):
+		add(moot, "none: there is one server", "")
+	case why != "":
+		add(weakened, why, fix)
+	case c.target.TrustReplicas:
+		add(weakened, "a promoted replica grants at once, though it may lack the last locks", "take trust_replicas out of the URL, or use fencing tokens")
+	case c.nodes.Mode() == conn.Single:
+		add(unjudged, pause+"; that is safe only if no client is still led to the old primary while that takes writes",
+			"have a failover stop or demote the old primary before it moves the address, as managed services do")
 	default:
+		add(proven, pause, "")
+	}
+}
+
+// judgeConfirmation says whether the next primary would have the holds' keys. It
+// comes after the trials, whose grants the replicas confirmed if they had to and could.
+func (c *checkup) judgeConfirmation(p conn.Primary) {
+	add := func(g grade, saw, fix string) { c.add(g, continuity, "replicas", saw, fix) }
+	switch followers, _ := strconv.Atoi(c.info["connected_slaves"]); {
+	case c.info["connected_slaves"] == "":
+		add(doubtful, "unknown: the server does not say, so none confirms", "allow INFO, or set Config.Replicas")
+	case followers == 0:
 		add(moot, "none", "")
+	case c.refusals["WAIT"] != nil:
+		add(weakened, "none confirms, since WAIT is refused, so a failover can end holds", "allow WAIT")
+	case p.Replicas < followers:
+		add(weakened, fmt.Sprintf("only %d of %d confirm in time, so a failover can end holds", p.Replicas, followers), "repair the replica that is behind; INFO replication shows it")
+	default:
+		add(proven, fmt.Sprintf("%d, which confirmed the trial's grants and renewal", p.Replicas), "")
 	}
 }
 
@@ -60,11 +79,11 @@ func (c *checkup) checkPlainURL(p conn.Primary) {
 		c.add(weakened, afterFailover, "sentinels", "they watch this server, but the URL does not name them; unless its address moves with a failover, clients can stay on the old primary",
 			"use redis+sentinel://host1,host2,host3/name")
 	}
-	if p.Replicas == 0 && !p.Weak && p.Counted {
+	if c.standsAlone(p) {
 		c.add(moot, continuity, "failover", "none: there is one server", "")
 		return
 	}
-	c.add(unjudged, continuity, "failover", fmt.Sprintf("its length is not known here; a hold may have only %v left when its primary dies", rounded(leastLeft(c.lease))),
+	c.add(unjudged, continuity, "failover", fmt.Sprintf("its length is not known here; a hold may have only %v left when its primary dies", rounded(leastLeft(c.trusted()))),
 		"keep leases above three times your longest failover, with the time that DNS takes to follow")
 }
 
@@ -91,13 +110,16 @@ func leastLeft(lease time.Duration) time.Duration { return lease * 17 / 30 }
 func (c *checkup) judgeTimeout(setting string, timeout time.Duration) {
 	// A cluster can take half as long again to notice a node that hangs.
 	needed := max(timeout+switchTime, timeout*3/2)
-	left := leastLeft(c.lease)
-	saw := fmt.Sprintf("%s is %v, so one can take about %v; with a lease of %v, a hold may have only %v left", setting, timeout, needed, c.lease, rounded(left))
+	left := leastLeft(c.trusted())
+	saw := fmt.Sprintf("%s is %v, so one can take about %v; with a lease of %v, a hold may have only %v left", setting, timeout, needed, c.trusted(), rounded(left))
 	if needed <= left {
 		c.add(proven, continuity, "failover", strings.Replace(saw, "may have only", "has at least", 1), "")
 		return
 	}
 	fix := fmt.Sprintf("use a lease of at least %v", (needed*30/17 + time.Second - 1).Truncate(time.Second))
+	if c.trusted() < c.lease {
+		fix += ", and a quarantine as long"
+	}
 	if most := min(left-switchTime, left*2/3).Truncate(time.Second); most > 0 {
 		fix = fmt.Sprintf("set %s to %d or less, or %s", setting, most.Milliseconds(), fix)
 	}
@@ -136,17 +158,15 @@ func (c *checkup) askSentinels() (views []sentinelView) {
 
 func (c *checkup) checkSentinels() {
 	views := c.askSentinels()
-	var total, quorum, unlisted, promotable int
+	var total, quorum, promotable int
 	var downAfter time.Duration
-	var primaries, listed []string
+	var primaries []string
 	for _, v := range views {
 		total = max(total, count(v.primary, "num-other-sentinels")+1)
 		quorum = max(quorum, count(v.primary, "quorum"))
-		unlisted = max(unlisted, count(v.primary, "num-slaves")-len(v.replicas))
 		downAfter = max(downAfter, millis(v.primary.Field("down-after-milliseconds")))
 		primaries = appendNew(primaries, address(v.primary))
 		for _, r := range v.replicas {
-			listed = appendNew(listed, address(r))
 			if r.Field("flags").Str == "slave" && count(r, "slave-priority") > 0 {
 				promotable++
 			}
@@ -160,36 +180,16 @@ func (c *checkup) checkSentinels() {
 	case len(views) < needed:
 		c.add(weakened, continuity, "sentinels", answered, "repair the others, or let this host reach them")
 	case total <= needed:
-		c.add(weakened, continuity, "sentinels", answered+", so none can be spared", "run at least three on separate hosts, with a majority as their quorum")
+		c.add(weakened, continuity, "sentinels", answered+", so none can be spared; locks need a majority too", "run at least three on separate hosts, with a majority as their quorum")
 	default:
 		c.add(proven, continuity, "sentinels", answered, "")
 	}
 
-	if hidden := unlisted - c.countUnpromotable(listed); hidden > 0 {
-		c.add(weakened, afterFailover, "replicas", fmt.Sprintf("sentinels can promote %d that they do not list, so clients cannot tell when it falls behind", hidden),
-			"where replica-announced is no, set replica-priority 0")
-	} else if promotable == 0 {
+	if promotable == 0 {
 		c.noSuccessor()
 		return
 	}
 	c.judgeTimeout("down-after-milliseconds", downAfter)
-}
-
-// countUnpromotable counts the primary's followers that are not listed, and
-// that say that they must not be promoted.
-func (c *checkup) countUnpromotable(listed []string) (n int) {
-	for i := 0; c.info["slave"+strconv.Itoa(i)] != ""; i++ {
-		host, rest, _ := strings.Cut(strings.TrimPrefix(c.info["slave"+strconv.Itoa(i)], "ip="), ",port=")
-		port, _, _ := strings.Cut(rest, ",")
-		if addr := net.JoinHostPort(host, port); !slices.Contains(listed, addr) {
-			s := c.nodes.Session(addr, false)
-			if readInfo(s)["slave_priority"] == "0" {
-				n++
-			}
-			s.Close()
-		}
-	}
-	return n
 }
 
 func address(instance resp.Value) string {

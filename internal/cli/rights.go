@@ -34,7 +34,8 @@ var (
 			"RPUSH SIDEKEY v", "INCR SIDEKEY", "PEXPIRE SIDEKEY 0", "DEL SIDEKEY", // written, then removed
 		}},
 		{weakened, "holdfast list fails", []string{"SCAN 0 COUNT 1"}},
-		{weakened, "a restart or a failover can lose a lock", []string{"INFO", "WAIT 1 1", "SCRIPT LOAD return", "SCRIPT EXISTS 0"}},
+		{weakened, "a restart or a failover can free a lock early", []string{"INFO", "TIME", "HGET MARKER f", "HGETALL MARKER", "HSET MARKER f v odd"}},
+		{weakened, "a failover can end holds", []string{"WAIT 1 1"}},
 		{weakened, "a dead connection is noticed late", []string{"PING"}},
 		{weakened, "a deleted lock is noticed only at its next renewal", []string{"CLIENT ID", "CLIENT TRACKING OFF", "SUBSCRIBE CHANGES", "UNSUBSCRIBE CHANGES"}},
 		{weakened, "waiters poll or crowd", []string{"PUBLISH CHANNEL 0", "PUBSUB NUMSUB x", "SUBSCRIBE CHANNEL", "UNSUBSCRIBE CHANNEL"}},
@@ -42,6 +43,10 @@ var (
 	clusterNeed  = need{weakened, "locks can fail during resharding", []string{"ASKING"}}
 	evictionNeed = need{weakened, "an evicted lock is not guarded, or its record stays", []string{"HDEL RECORD holdfast-doctor", "HRANDFIELD RECORD 0"}}
 )
+
+// markerRefusal is the entry in refusals for any command on the key that clients
+// share a quarantine by.
+const markerRefusal = "MARKER"
 
 // subject is a key or channel, and the ACL rule that gives all of its kind.
 type subject struct{ name, rule string }
@@ -62,6 +67,7 @@ func (c *checkup) subjects() map[string]subject {
 		"OURKEY":  {"holdfast_sweep:" + tagged(key), sideRule},
 		"HOLDKEY": {tagged(key) + ":holdfast_note", sideRule},
 		"RECORD":  {recordKeys + strconv.Itoa(tag) + "}", "~holdfast_leases:*"},
+		"MARKER":  {conn.MarkerKey + ":doctor:{" + strconv.Itoa(tag) + "}", "~holdfast_leases:*"},
 		"CHANNEL": {"redisson_lock__channel:" + tagged(key), "&redisson_*"},
 		"CHANGES": {"__redis__:invalidate", "&__redis__:invalidate"},
 	}
@@ -100,7 +106,9 @@ func (c *checkup) checkRights() {
 			default:
 				rules = appendNew(rules, "+"+strings.ToLower(strings.ReplaceAll(command, " ", "|")))
 			}
-			c.refusals[command] = err
+			if c.refusals[command] = err; strings.Contains(probe, markerRefusal) {
+				c.refusals[markerRefusal] = err
+			}
 		}
 		if rules != nil {
 			c.add(n.without, "", "rights", "some are missing, so "+n.effect,
@@ -119,7 +127,7 @@ func (c *checkup) checkRights() {
 // probe returns an error if the command is refused, for whatever reason.
 func (c *checkup) probe(probe string, subjects map[string]subject) (command string, about subject, _ error) {
 	args := strings.Fields(probe)
-	if command = args[0]; command == "CLIENT" || command == "SCRIPT" || command == "PUBSUB" {
+	if command = args[0]; command == "CLIENT" || command == "PUBSUB" {
 		command += " " + args[1]
 	}
 	about = subjects["KEY"]

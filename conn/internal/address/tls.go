@@ -20,6 +20,11 @@ func (o TLSOptions) Config(given *TLSConfig) (*TLSConfig, error) {
 	config := cmp.Or(given, &TLSConfig{}).Clone()
 	config.ServerName = cmp.Or(config.ServerName, o.ServerName)
 	config.InsecureSkipVerify = config.InsecureSkipVerify || o.SkipVerify
+	if config.ClientSessionCache == nil {
+		// A client of a replicated server dials every two seconds, and a resumed
+		// session spares the server a signature.
+		config.ClientSessionCache = tls.NewLRUClientSessionCache(0)
+	}
 	if o.TLS13 {
 		config.MinVersion = tls.VersionTLS13
 	}

@@ -18,11 +18,8 @@ func (r Rules) firstState(b Beat, last Permit) State {
 // isSuspect reports whether there is a sign of an earlier term, on a server that
 // has no marker of its present one.
 func (r Rules) isSuspect(b Beat, last Permit) bool {
-	if b.Marker.State != None || last.isForAnother(b.Server.Term) {
+	if b.Marker.State != None || r.knowsBetter(b, last) {
 		return true
-	}
-	if r.MayPause(last, b.Now) && !r.pausesFromBoot(b.Server) {
-		return true // the marker was lost during its pause
 	}
 	// A promotion disconnects every follower, so it is older than their connections.
 	// Where clients cannot share a marker, each new one would pause for ever after.
@@ -32,7 +29,13 @@ func (r Rules) isSuspect(b Beat, last Permit) bool {
 
 // refutes reports whether this client must pause a term that another has assumed open.
 func (r Rules) refutes(b Beat, last Permit) bool {
-	return last.isForAnother(b.Server.Term) || r.Strict && b.Server.WasPromoted()
+	return r.knowsBetter(b, last) || r.Strict && b.Server.WasPromoted()
+}
+
+// knowsBetter reports whether this client knew another term, or knew this one as
+// paused by a marker that has since been lost.
+func (r Rules) knowsBetter(b Beat, last Permit) bool {
+	return last.isForAnother(b.Server.Term) || r.MayPause(last, b.Now) && !r.pausesFromBoot(b.Server)
 }
 
 // WasPromoted reports whether s shows that it was a replica, or that sentinels

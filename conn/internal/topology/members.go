@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// A silent member's last opinion stands for outvotedAfter while a quorum
+	// A silent member's last opinion stands for outvotedAfter while a majority
 	// answers, and for forgottenAfter while none does.
 	outvotedAfter  = 10 * time.Second
 	forgottenAfter = time.Hour
@@ -17,68 +17,49 @@ const (
 // Opinion is what one member, a sentinel or a node of a cluster, says of the
 // whole deployment.
 type Opinion struct {
-	Author     string // its identity, by whatever address it was reached
-	Votes      bool   // it has a say in failovers
-	Electorate int    // how many have
-	Known      []string
+	Author     string            // its identity, by whatever address it was reached
+	Votes      bool              // it has a say in failovers
+	Electorate int               // how many have
+	Known      []string          // the identities of the servers that it knows
 	Peers      []string          // the addresses of other members
 	Hostnames  map[string]string // by address, where the deployment announces them
 	Shards     []Shard
-
-	at time.Time
+	Asked      time.Time // from just before the member was asked
 }
 
 // Shard is a primary and its replicas, in one member's opinion.
 type Shard struct {
-	Addr, ID    string
-	Epoch       int64    // of two opinions, that with the higher is the newer
-	Slots       [][2]int // in a cluster: first and last, for each range
-	Healthy     bool
-	FailingOver bool
-	Migrating   bool // a slot is moving to or from it; only the node itself says so
-	Replicas    []Replica
-	Hidden      int // replicas that a sentinel can promote, but does not list
+	Addr  string
+	ID    string // its node ID in a cluster, and its run_id under Sentinel
+	Epoch int64  // of two opinions, that with the higher is the newer
+
+	Replicas      []string // by the addresses at which the primary would list them
+	HidesReplicas bool     // a sentinel can promote some that it does not list
+
+	Slots     [][2]int // in a cluster: first and last, for each range
+	Leaving   []int    // slots that are moving to another primary; only the node itself says so
+	Importing bool     // a slot is moving to it; the same
 }
 
-// Replica is a server that can be promoted.
-type Replica struct {
-	ID, Addr string
-	Peer     string // the address by which its primary would list it
-	State    ReplicaState
-}
+// failingOver is the Epoch of a sentinel that leads a failover. It shows the new
+// epoch beside the old address, so it names nobody.
+const failingOver = -1
 
-// ReplicaState is how a replica is, from worst to best.
-type ReplicaState uint8
-
-// The states.
-const (
-	Down      ReplicaState = iota
-	Detached               // it answers, but does not replicate
-	Following              // as far as the member can tell
-)
-
-func (v *View) hearMember(o Opinion, now time.Time) {
+func (v *View) hearMember(o Opinion) {
 	v.opinions = withOpinion(v.opinions, o)
-
-	var voted []time.Time
-	for _, o := range v.opinions {
-		if o.Votes {
-			voted = append(voted, o.at)
-		}
-	}
 	limit := forgottenAfter
-	if now.Sub(v.quorumAt(voted)) < VouchFor {
+	if v.HeardMajority(o.Asked.Add(-time.Second)) {
 		limit = outvotedAfter
 	}
-	v.opinions = slices.DeleteFunc(v.opinions, func(old Opinion) bool { return o.at.Sub(old.at) > limit })
-	v.elect(now)
+	v.opinions = slices.DeleteFunc(v.opinions, func(old Opinion) bool { return o.Asked.Sub(old.Asked) > limit })
+	v.elect()
 }
 
 // withOpinion returns a copy of all, in which each author has only its latest
 // opinion, and so one vote. The newest come first.
 func withOpinion(all []Opinion, o Opinion) []Opinion {
 	all = append([]Opinion{o}, all...)
-	sort.SliceStable(all, func(i, j int) bool { return all[i].at.After(all[j].at) })
+	sort.SliceStable(all, func(i, j int) bool { return all[i].Asked.After(all[j].Asked) })
 	kept := false
 	return slices.DeleteFunc(all, func(other Opinion) bool {
 		outdated := kept && other.Author == o.Author
@@ -87,54 +68,19 @@ func withOpinion(all []Opinion, o Opinion) []Opinion {
 	})
 }
 
-// quorumAt returns the latest time since which a quorum has voted, given the
-// times of the votes, newest first. Half is a quorum, since the other half can
-// elect nobody.
-func (v *View) quorumAt(votes []time.Time) time.Time {
-	electorate := 1
-	for _, o := range v.opinions {
-		electorate = max(electorate, o.Electorate)
-	}
-	if quorum := (electorate + 1) / 2; len(votes) >= quorum {
-		return votes[quorum-1]
-	}
-	return time.Time{}
-}
-
-// isAbout reports whether two shards have the same primary. Sentinels know it
-// by its address, and learn only later that it has restarted.
-func (v *View) isAbout(a, b *Shard) bool {
-	if v.Mode == Cluster {
-		return a.ID == b.ID
-	}
-	return a.Addr == b.Addr
-}
-
-// elect makes the primaries follow from the opinions: the highest epoch wins a
-// key. Each primary carries on from the one that had its keys.
-func (v *View) elect(now time.Time) {
+// elect makes the primaries follow from the opinions: the highest epoch wins a key.
+func (v *View) elect() {
 	old := *v
 	v.Primaries = nil
 	for _, s := range v.newestShards(&old) {
-		v.Primaries = append(v.Primaries, Primary{Shard: s})
+		p := Primary{Shard: s}
+		if known := old.At(s.Addr); known != nil {
+			p.RunID, p.Dialled = known.RunID, known.Dialled
+		}
+		v.Primaries = append(v.Primaries, p)
 	}
 	if v.Mode == Cluster {
 		v.assignSlots()
-	}
-	for i := range v.Primaries {
-		p := &v.Primaries[i]
-		shard, donors := p.Shard, v.donors(&old, p)
-		same := slices.IndexFunc(old.Primaries, func(q Primary) bool { return v.isAbout(&q.Shard, &shard) })
-		switch {
-		case len(donors) > 0 && v.replaces(p, donors[0], same >= 0):
-			p.succeed(donors[0])
-		case same >= 0:
-			*p = old.Primaries[same]
-			p.update(shard, now)
-		}
-		for _, donor := range donors {
-			p.lose(donor.Loss)
-		}
 	}
 }
 
@@ -223,34 +169,6 @@ func (s *Shard) eachSlot(yield func(int) bool) {
 			}
 		}
 	}
-}
-
-// donors returns the primaries that had p's keys in the old view.
-func (v *View) donors(old *View, p *Primary) (donors []*Primary) {
-	if old.slots == nil {
-		if len(old.Primaries) > 0 {
-			donors = append(donors, &old.Primaries[0])
-		}
-		return donors
-	}
-	for slot := range p.eachSlot {
-		if i := old.slots[slot]; i > 0 && !slices.Contains(donors, &old.Primaries[i-1]) {
-			donors = append(donors, &old.Primaries[i-1])
-		}
-	}
-	return donors
-}
-
-// replaces tells a failover from a move of slots, which takes their keys along.
-func (v *View) replaces(p, donor *Primary, wasPrimary bool) bool {
-	wasReplica := slices.ContainsFunc(donor.Replicas, func(r Replica) bool { return r.ID == p.ID })
-	if wasReplica && !wasPrimary {
-		return true // though a node that is importing a slot still lists the donor for it
-	}
-	if slices.ContainsFunc(v.Primaries, func(q Primary) bool { return v.isAbout(&q.Shard, &donor.Shard) && v.Serves(&q) }) {
-		return false
-	}
-	return !wasPrimary || !donor.Healthy || wasReplica
 }
 
 // Members returns the addresses to ask for opinions.

@@ -49,12 +49,8 @@ func ParseCluster(from, table string, slots resp.Value) *Opinion {
 		}
 	}
 	nodes := parseNodes(table)
-	var now int64 // by the author's clock: when it last heard from anyone
-	for _, n := range nodes {
-		now = max(now, n.pinged, n.ponged)
-	}
 	o := &Opinion{Hostnames: map[string]string{}}
-	replicas := map[string][]Replica{}
+	replicas := map[string][]string{}
 	for i, n := range nodes {
 		addr := Resolve(from, cmp.Or(endpoints[n.id], n.addr))
 		o.Known, o.Hostnames[addr], nodes[i].addr = append(o.Known, n.id), n.hostname, addr
@@ -64,18 +60,16 @@ func ParseCluster(from, table string, slots resp.Value) *Opinion {
 		if n.is("myself") {
 			o.Author, o.Votes = n.id, n.is("master") && len(n.slots) > 0
 		}
-		r := Replica{ID: n.id, Addr: addr, Peer: Resolve(from, n.addr)}
-		if n.isUp(now) {
-			r.State = Following
-		}
-		replicas[n.primary] = append(replicas[n.primary], r)
+		replicas[n.primary] = append(replicas[n.primary], Resolve(from, n.addr))
 	}
 	for _, n := range nodes {
-		if !n.is("master") || len(n.slots) == 0 && !n.isUp(now) {
+		if !n.is("master") || len(n.slots) == 0 && !n.isUp() {
 			continue
 		}
-		healthy := n.isUp(now) && n.linked
-		o.Shards = append(o.Shards, Shard{Addr: n.addr, ID: n.id, Epoch: n.epoch, Slots: n.slots, Healthy: healthy, Migrating: n.migrating, Replicas: replicas[n.id]})
+		o.Shards = append(o.Shards, Shard{
+			Addr: n.addr, ID: n.id, Epoch: n.epoch, Replicas: replicas[n.id],
+			Slots: n.slots, Leaving: n.leaving, Importing: n.importing,
+		})
 		if len(n.slots) > 0 {
 			o.Electorate++
 		}
@@ -87,10 +81,10 @@ func ParseCluster(from, table string, slots resp.Value) *Opinion {
 type clusterNode struct {
 	id, addr, hostname, primary string
 	flags                       []string
-	pinged, ponged              int64 // in ms; pinged is 0 unless a ping is unanswered
 	epoch                       int64
-	linked, migrating           bool
 	slots                       [][2]int
+	leaving                     []int
+	importing                   bool
 }
 
 func parseNodes(table string) (nodes []clusterNode) {
@@ -99,18 +93,18 @@ func parseNodes(table string) (nodes []clusterNode) {
 		if len(f) < 8 {
 			continue
 		}
-		n := clusterNode{
-			id: f[0], flags: strings.Split(f[2], ","), primary: f[3],
-			pinged: number(f[4]), ponged: number(f[5]), epoch: number(f[6]), linked: f[7] == "connected",
-		}
+		n := clusterNode{id: f[0], flags: strings.Split(f[2], ","), primary: f[3], epoch: number(f[6])}
 		n.addr, _, _ = strings.Cut(f[1], "@") // ip:port@port,hostname,more
 		n.hostname = append(strings.Split(f[1], ","), "")[1]
 		for _, s := range f[8:] {
 			from, to, _ := strings.Cut(s, "-")
 			first, last := number(from), number(cmp.Or(to, from))
-			if s[0] == '[' {
-				n.migrating = true
-			} else if first >= 0 && first <= last && last < slotCount {
+			switch {
+			case strings.Contains(s, "->-"): // [slot->-node]
+				n.leaving = append(n.leaving, int(number(strings.TrimPrefix(from, "["))))
+			case s[0] == '[':
+				n.importing = true
+			case first >= 0 && first <= last && last < slotCount:
 				n.slots = append(n.slots, [2]int{int(first), int(last)})
 			}
 		}
@@ -121,6 +115,4 @@ func parseNodes(table string) (nodes []clusterNode) {
 
 func (n clusterNode) is(flag string) bool { return slices.Contains(n.flags, flag) }
 
-func (n clusterNode) isUp(now int64) bool {
-	return !n.is("fail") && !n.is("fail?") && !n.is("noaddr") && (n.pinged == 0 || !gone(now-n.pinged, !n.linked))
-}
+func (n clusterNode) isUp() bool { return !n.is("fail") && !n.is("fail?") && !n.is("noaddr") }

@@ -9,27 +9,24 @@ import (
 	"github.com/holdfast/holdfast/resp"
 )
 
-// SentinelReplies are one sentinel's answers. The primary is read before and
-// after the rest, since a failover in between would give it another's replicas.
+// SentinelReplies are one sentinel's answers to the subcommands of those names.
 type SentinelReplies struct {
-	Before, Replicas, Sentinels, MyID, After resp.Value
+	Master, Replicas, Sentinels, MyID resp.Value
 }
 
 // ParseSentinel reads the opinion of the sentinel at addr.
 func ParseSentinel(addr string, r SentinelReplies) *Opinion {
-	flags := r.Before.Field("flags").Str + "," + r.After.Field("flags").Str
 	s := Shard{
-		Addr:    address(r.After),
-		ID:      r.After.Field("runid").Str,
-		Epoch:   number(r.After.Field("config-epoch").Str),
-		Healthy: flags == "master,master",
+		Addr:          address(r.Master),
+		ID:            r.Master.Field("runid").Str,
+		Epoch:         number(r.Master.Field("config-epoch").Str),
+		HidesReplicas: number(r.Master.Field("num-slaves").Str) > int64(len(r.Replicas.Elems)),
 	}
-	if strings.Contains(flags, "failover_in_progress") {
-		s.Epoch = -1 // the leader shows the new epoch beside the old address
+	if strings.Contains(r.Master.Field("flags").Str, "failover_in_progress") {
+		s.Epoch = failingOver
 	}
-	s.FailingOver = s.Epoch != number(r.Before.Field("config-epoch").Str)
 
-	o := &Opinion{Votes: true, Electorate: int(number(r.After.Field("num-other-sentinels").Str)) + 1}
+	o := &Opinion{Votes: true, Electorate: int(number(r.Master.Field("num-other-sentinels").Str)) + 1}
 	for _, peer := range r.Sentinels.Elems {
 		o.Known, o.Peers = append(o.Known, peer.Field("runid").Str), append(o.Peers, address(peer))
 	}
@@ -39,12 +36,8 @@ func ParseSentinel(addr string, r SentinelReplies) *Opinion {
 		o.Author = cmp.Or(strings.Join(o.Known, ","), addr)
 	}
 	for _, replica := range r.Replicas.Elems {
-		id, addr := replica.Field("runid").Str, address(replica)
-		if o.Known = append(o.Known, id); replica.Field("slave-priority").Str != "0" { // which is never promoted
-			s.Replicas = append(s.Replicas, Replica{ID: id, Addr: addr, Peer: addr, State: replicaState(replica)})
-		}
+		o.Known, s.Replicas = append(o.Known, replica.Field("runid").Str), append(s.Replicas, address(replica))
 	}
-	s.Hidden = int(number(r.After.Field("num-slaves").Str)) - len(r.Replicas.Elems)
 	o.Known = slices.DeleteFunc(append(o.Known, o.Author, s.ID), func(id string) bool { return id == "" })
 	o.Shards = []Shard{s}
 	return o
@@ -52,15 +45,4 @@ func ParseSentinel(addr string, r SentinelReplies) *Opinion {
 
 func address(instance resp.Value) string {
 	return net.JoinHostPort(instance.Field("ip").Str, instance.Field("port").Str)
-}
-
-func replicaState(replica resp.Value) ReplicaState {
-	flags := replica.Field("flags").Str
-	switch {
-	case strings.Contains(flags, "s_down"), gone(number(replica.Field("last-ok-ping-reply").Str), strings.Contains(flags, "disconnected")):
-		return Down
-	case replica.Field("master-link-status").Str != "ok":
-		return Detached
-	}
-	return Following
 }

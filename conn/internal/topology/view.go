@@ -1,19 +1,13 @@
-// Package topology decides what a client may believe about a deployment: which
-// servers are primaries, how many replicas must confirm a write, who vouches
-// for a primary, and whether writes may have been lost.
+// Package topology works out a deployment's layout from what its servers say:
+// which are the primaries, which keys each has, and whether a majority of the
+// members names it.
 //
-// The decision is one pure function, [Next], from the old [View], some reports
-// and the time to a new view. The package does no I/O and reads no clock.
-// Reports may be duplicated, late, missing or a stranger's.
+// That is one pure function, [Next], from the old [View] and some reports to a
+// new view. The package does no I/O and reads no clock. Reports may be
+// duplicated, late, missing or a stranger's.
 //
-// It keeps three rules:
-//
-//   - members.go, strangers.go, identity.go: a server is known by its identity,
-//     never by its address.
-//   - confirm.go: a write counts only if the next primary will have it, or an
-//     authority vouches for this one.
-//   - quarantine.go: after writes may have been lost, nothing is granted until
-//     those who relied on them must have stopped.
+// A wrong view only sends calls to a server at which they do not count. Safety
+// rests on votes.go, and on the parsers.
 package topology
 
 import (
@@ -31,69 +25,41 @@ const (
 	Cluster  Mode = "cluster"
 )
 
-// Settings are what the user chose.
-type Settings struct {
-	Seeds      []string      // the URL's addresses
-	Replicas   int           // how many must confirm; 0 is all, and negative is none
-	Quarantine time.Duration // the longest; none unless it is positive
-}
-
 // View is one snapshot of a deployment. It never changes once [Next] has
 // returned it.
 type View struct {
-	Settings
-	Mode      Mode // empty until a server has answered, unless the URL names sentinels
+	Seeds     []string // the URL's addresses
+	Mode      Mode     // empty until a server has answered, unless the URL names sentinels
 	Primaries []Primary
+	Moves     int // how often the client has left one deployment for another
 
-	slots []uint16 // in a cluster, each slot's index in Primaries plus one; 0 if it has no owner
-
-	opinions    []Opinion // the latest of each member
-	seeds       seedState
-	generations int // the highest Generation given out
+	slots     []uint16  // in a cluster, each slot's index in Primaries plus one; 0 if it has no owner
+	opinions  []Opinion // the latest of each member, newest first
+	strangers strangers
 }
 
 // Primary is a server that takes writes.
 type Primary struct {
-	Shard            // as the members describe it; only Addr on a plain URL
-	Server Server    // as it describes itself
-	Seen   time.Time // when it last did so; zero if it has not yet
+	Shard // as the members describe it; only Addr on a plain URL
 
-	// Generation changes when another server, or another history, takes its place.
-	Generation int
-
-	Confirmation Confirmation
-	Confirm      int       // how many replicas must confirm a write
-	Weak         bool      // a replica that can be promoted need not confirm
-	NeedsVouch   bool      // its writes count only while it is vouched for
-	Vouched      time.Time // when an authority was last asked, and called it the primary
-
-	// Disowned is set while the sentinels know it by another run ID: it has
-	// restarted and they have yet to notice, or it is a stranger.
-	Disowned bool
-
-	Loss          Loss
-	History       History
-	NoticesDenied bool // the server refused to look for them
-
-	identity identityState
-	count    countState
+	// RunID is that of the server which the latest connection to Addr reached, and
+	// Dialled is when that was opened. Both are zero until there has been one.
+	RunID   string
+	Dialled time.Time
 }
 
-// Report is one piece of news for [Next]: a [Probe], a [Lookup], a [Wait] or
-// [Answered].
-type Report interface{ apply(v *View, now time.Time) }
+// Report is one piece of news for [Next]: a [Probe] or [Answered].
+type Report interface{ apply(v *View) }
 
 // Probe is what one connection said about its server.
 type Probe struct {
 	Addr    string
-	At      time.Time // before it was asked, or before the dial
-	Dialled bool      // the connection is new, so it shows where Addr leads now
-	Breaks  int64     // how often connections to Addr have failed
+	Dialled time.Time // before the connection was opened
 	Server  *Server   // nil from a sentinel
 	Opinion *Opinion  // from a sentinel or a node of a cluster
 }
 
-func (r Probe) apply(v *View, now time.Time) {
+func (r Probe) apply(v *View) {
 	switch {
 	case v.Mode != "":
 	case r.Opinion != nil:
@@ -102,26 +68,26 @@ func (r Probe) apply(v *View, now time.Time) {
 		v.Mode, v.Primaries = Single, []Primary{{Shard: Shard{Addr: r.Addr}}}
 	}
 	if r.Opinion != nil && v.Mode != Single {
-		v.hear(r, now)
+		v.hear(r.Addr, *r.Opinion)
 	}
-	if p := v.At(r.Addr); p != nil && v.speaksFor(r, p) {
-		v.identify(p, r, now)
+	if p := v.At(r.Addr); p != nil && v.canBe(r, p) && !r.Dialled.Before(p.Dialled) {
+		p.RunID, p.Dialled = r.Server.Term.RunID, r.Dialled
 	}
 }
 
-// Next returns the view that follows from old and the reports.
-func Next(old *View, now time.Time, reports ...Report) *View {
+// canBe reports whether r's server can be p, by its node ID or else its role.
+func (v *View) canBe(r Probe, p *Primary) bool {
+	if v.Mode == Cluster {
+		return r.Opinion != nil && r.Opinion.Author == p.ID
+	}
+	return r.Server != nil && !r.Server.Replica
+}
+
+// Next returns the view that follows from old and a report.
+func Next(old *View, r Report) *View {
 	v := *old
 	v.Primaries = slices.Clone(old.Primaries)
-	for _, r := range reports {
-		r.apply(&v, now)
-	}
-	for i := range v.Primaries {
-		p := &v.Primaries[i]
-		p.Disowned = v.disowns(p, &p.Server)
-		v.count(p, now)
-		v.endQuarantine(p, now)
-	}
+	r.apply(&v)
 	return &v
 }
 
@@ -150,8 +116,34 @@ func (v *View) Serves(p *Primary) bool { return v.Mode != Cluster || len(p.Slots
 // RoutesLike reports whether both views send every key to the same server.
 func (v *View) RoutesLike(other *View) bool {
 	return slices.Equal(v.slots, other.slots) && slices.EqualFunc(v.Primaries, other.Primaries,
-		func(a, b Primary) bool { return a.Addr == b.Addr && a.Generation == b.Generation })
+		func(a, b Primary) bool { return a.Addr == b.Addr && a.RunID == b.RunID })
 }
 
-func later(times ...time.Time) time.Time   { return slices.MaxFunc(times, time.Time.Compare) }
-func earlier(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }
+// Lineage says where the keys of v's ith primary were in old, by index in
+// old.Primaries. predecessor is the primary that it is or has replaced, or -1.
+// donors are those from which slots have moved to it.
+func (v *View) Lineage(old *View, i int) (predecessor int, donors []int) {
+	if v.Mode != Cluster || old.slots == nil {
+		return len(old.Primaries) - 1, nil
+	}
+	predecessor = old.indexOf(v.Primaries[i].ID)
+	for slot, owner := range v.slots {
+		from := int(old.slots[slot]) - 1
+		if int(owner) == i+1 && from >= 0 && from != predecessor && !slices.Contains(donors, from) {
+			donors = append(donors, from)
+		}
+	}
+	if predecessor >= 0 && old.Serves(&old.Primaries[predecessor]) {
+		return predecessor, donors
+	}
+	for j, donor := range donors {
+		if now := v.indexOf(old.Primaries[donor].ID); now < 0 || !v.Serves(&v.Primaries[now]) {
+			return donor, slices.Delete(donors, j, j+1)
+		}
+	}
+	return predecessor, donors
+}
+
+func (v *View) indexOf(id string) int {
+	return slices.IndexFunc(v.Primaries, func(p Primary) bool { return p.ID == id })
+}

@@ -124,8 +124,8 @@ func SplitSentinel(t testing.TB, lines ...string) *Splittable {
 		d.Voters, addrs = append(d.Voters, s), append(addrs, front.Addr())
 		greetings = append(greetings, fmt.Sprintf("127.0.0.1,%s,%s,0,%s,127.0.0.1,%s,0", portOf(front.Addr()), id, redistest.MasterName, primaryPort))
 	}
-	for _, s := range d.Voters {
-		for _, greeting := range greetings { // a sentinel ignores its own
+	for i, s := range d.Voters {
+		for _, greeting := range slices.Delete(slices.Clone(greetings), i, i+1) { // it would count itself twice
 			s.Must(t, "PUBLISH", "__sentinel__:hello", greeting)
 		}
 	}

@@ -78,6 +78,17 @@ func (e Endpoint) Strings(t T, args ...string) (list []string) {
 	return list
 }
 
+// Keys returns every key but the one in which clients date a primary, which stays.
+func (e Endpoint) Keys(t T) (keys []string) {
+	t.Helper()
+	for _, key := range e.Strings(t, "KEYS", "*") {
+		if !strings.HasPrefix(key, "holdfast_leases:term") {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
 // Hash returns the fields of a Hash, which are none if the key is missing.
 func (e Endpoint) Hash(t T, key string) map[string]string {
 	t.Helper()

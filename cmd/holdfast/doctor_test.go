@@ -34,7 +34,7 @@ func (o outcome) clean(texts ...string) {
 func wantNoKeys(t *testing.T, servers ...*redistest.Server) {
 	t.Helper()
 	for _, s := range servers {
-		harness.Equal(t, "the keys left behind", nil, s.Strings(t, "KEYS", "*"))
+		harness.Equal(t, "the keys left behind", nil, s.Keys(t))
 	}
 }
 

@@ -92,7 +92,7 @@ func TestATicketIsPlainTextWhateverTheName(t *testing.T) {
 			harness.Equal(s, "the name", name, h.Name())
 			s.Unlock(h)
 		}
-		redistest.Eventually(s, "every key to go", func() bool { return len(s.Redis.Strings(s, "KEYS", "*")) == 0 })
+		redistest.Eventually(s, "every key to go", func() bool { return len(s.Redis.Keys(s)) == 0 })
 	})
 }
 

@@ -56,7 +56,7 @@ func TestCallsOnAnEvictingServer(t *testing.T) {
 		server := redistest.Start(t, redistest.Evicting("volatile-lru")...)
 		site.Add(server.Endpoint)
 		t.Cleanup(func() { // a record's key has no lock's name in it, so no scene sees it
-			for _, key := range server.Strings(t, "KEYS", "*") {
+			for _, key := range server.Keys(t) {
 				t.Errorf("left behind: %q, with %q", key, server.Hash(t, key))
 			}
 		})

@@ -57,7 +57,7 @@ func TestStalledReplicaMeansNoGrantAndNothingLeft(t *testing.T) {
 
 		harness.Must(t, top.replica.Unstall())
 		harness.Must(t, top.primary.AwaitReplicas(1))
-		if keys := top.replica.Strings(t, "KEYS", "*"); len(keys) > 0 {
+		if keys := top.replica.Keys(t); len(keys) > 0 {
 			t.Errorf("the replica has %q", keys)
 		}
 		harness.Release(t, harness.Take(t.Context(), t, m))
@@ -74,7 +74,7 @@ func TestStalledReplicaIsPromotedWithoutTheUnconfirmedTries(t *testing.T) {
 	harness.Must(t, err)
 	harness.Must(t, primary.Unstall())
 
-	if keys := primary.Strings(t, "KEYS", "*"); len(keys) > 0 {
+	if keys := primary.Keys(t); len(keys) > 0 {
 		t.Errorf("the new primary has %q", keys)
 	}
 	wantOn(t, primary, "a", harness.TakeEventually(t, m))

@@ -135,7 +135,7 @@ func (s *Scene) WantTTL(lease time.Duration) {
 // WantKeys checks everything that the first server stores, in sorted order.
 func (s *Scene) WantKeys(keys ...string) {
 	s.Helper()
-	Equal(s, "keys", keys, slices.Sorted(slices.Values(s.Redis.Strings(s, "KEYS", "*"))))
+	Equal(s, "keys", keys, slices.Sorted(slices.Values(s.Redis.Keys(s))))
 }
 
 // WantNothingLeft gives background releases time to land, but not so much that

@@ -204,7 +204,7 @@ func TestFencedLockWithoutTheClockFailsAndLeavesNothing(t *testing.T) {
 	redis, url := startWithUser(t, "~* &* +@all -TIME")
 	_, err := harness.Dial(t, url).Mutex(name, lock.Fenced()).Lock(t.Context())
 	harness.WantFailure(t, err, name)
-	if keys := redis.Strings(t, "KEYS", "*"); len(keys) > 0 {
+	if keys := redis.Keys(t); len(keys) > 0 {
 		t.Errorf("left behind: %q", keys)
 	}
 }

@@ -56,7 +56,7 @@ func TestQuarantineSaysWhyAndForHowLong(t *testing.T) {
 	defer cancel()
 	_, err = c.Mutex("d").Lock(ctx)
 	harness.WantErr(t, err, context.DeadlineExceeded, lock.ErrUnavailable)
-	if keys := s.Strings(t, "KEYS", "*"); len(keys) > 0 {
+	if keys := s.Keys(t); len(keys) > 0 {
 		t.Errorf("the server has %q", keys)
 	}
 

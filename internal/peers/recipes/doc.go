@@ -1,16 +1,9 @@
-// Package recipes runs the code of the manual's recipes, as it stands in the
-// pages, against a real Redis and the real OpenTelemetry, gocron, redsync,
-// redislock and SQLite.
+// Package recipes has the recipes that need other modules: SQL, gocron and
+// OpenTelemetry.
 //
-// The tests are in testdata, since they compile only together with that code.
-// To run some of them:
+// Its tests also run the Go and SQL blocks of every page of the manual, as they
+// stand there. A page's own tests are in testdata, since they compile only together
+// with its blocks. To run one page:
 //
-//	go test ./recipes -v -recipes Leader
+//	go test ./recipes -v -run GoBlocks/redsync
 package recipes
-
-// go mod tidy does not look in testdata.
-import (
-	_ "github.com/go-co-op/gocron/v2"                // for the recipes
-	_ "go.opentelemetry.io/otel/sdk/trace/tracetest" // for their tests
-	_ "modernc.org/sqlite"                           // likewise
-)

@@ -11,21 +11,42 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/holdfast/holdfast/internal/test/manual"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-// These tests follow docs/install.md.
+const installPage = "docs/install.md"
 
-// newUser returns a shell in a new module that imports holdfast, on a machine
-// with an empty module cache.
-func newUser(t *testing.T) shell {
-	sh := newShell(t, filepath.Join(t.TempDir(), "app")).with("GOMODCACHE="+t.TempDir(), "GOBIN="+t.TempDir())
+// installSections are those of that page whose commands these tests run.
+var installSections = []string{"From a clone", "From your own git host", "Vendoring"}
+
+// follow runs the commands of one of installSections, for a git host at hostURL.
+func (s shell) follow(section, hostURL string) {
+	s.t.Helper()
+	script := ""
+	for _, b := range manual.Read(s.t, root, installPage).Blocks() {
+		if b.Heading == section {
+			script += strings.ReplaceAll(b.Text, "https://git.example.com/team/holdfast", hostURL)
+		}
+	}
+	if script == "" {
+		s.t.Fatalf("%s has no commands under %q", installPage, section)
+	}
+	s.run("sh", "-ec", script)
+}
+
+// newApp returns a shell in a new module that imports holdfast.
+func newApp(t *testing.T) shell {
+	sh := newShell(t, filepath.Join(t.TempDir(), "app")).with("GOBIN=" + t.TempDir())
 	if err := os.CopyFS(sh.dir, os.DirFS("testdata/holdfast")); err != nil {
 		t.Fatal(err)
 	}
 	sh.run("go", "mod", "init", "example.com/app")
 	return sh
 }
+
+// newUser is newApp on a machine with an empty module cache.
+func newUser(t *testing.T) shell { return newApp(t).with("GOMODCACHE=" + t.TempDir()) }
 
 // clone copies the repository to ../holdfast, and returns that path in full.
 func (s shell) clone() string {
@@ -37,10 +58,8 @@ func (s shell) clone() string {
 func TestFromAClone(t *testing.T) {
 	sh := newUser(t)
 	clone := sh.clone()
-	sh.run("go", "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"=../holdfast")
+	sh.follow("From a clone", "")
 	sh.takesALock(sh.build())
-
-	sh.run("go", "-C", clone, "install", "./cmd/holdfast")
 	sh.commandHoldsALock()
 	sh.vendors(clone)
 }
@@ -49,11 +68,8 @@ func TestFromAGitHost(t *testing.T) {
 	sh := newUser(t).with("GIT_CONFIG_GLOBAL="+filepath.Join(t.TempDir(), "gitconfig"), "GOPRIVATE="+module)
 	host := sh.clone()
 	sh.run("git", "-C", host, "switch", "--quiet", "--force-create", "main")
-	sh.run("git", "config", "--global", "url.file://"+host+".insteadOf", "https://"+module)
-	sh.run("go", "get", module+"/lock@main")
+	sh.follow("From your own git host", "file://"+host)
 	sh.takesALock(sh.build())
-
-	sh.run("go", "install", module+"/cmd/holdfast@main")
 	sh.commandHoldsALock()
 	sh.vendors(host)
 }
@@ -72,7 +88,7 @@ func (s shell) commandHoldsALock() {
 // and is enough to build from once the source and the module cache are gone.
 func (s shell) vendors(source string) {
 	s.t.Helper()
-	s.run("go", "mod", "vendor")
+	s.follow("Vendoring", "")
 	if err := os.RemoveAll(source); err != nil {
 		s.t.Fatal(err)
 	}

@@ -19,11 +19,14 @@ import (
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-// released is the commit of the last release.
-const released = "77d4b2c"
+// The commits of the releases.
+const (
+	firstRelease = "77d4b2c"
+	lastRelease  = "d11393b"
+)
 
-// releasedTree returns a shell in a copy of the last release's source.
-func releasedTree(t *testing.T) shell {
+// releasedTree returns a shell in a copy of a release's source.
+func releasedTree(t *testing.T, released string) shell {
 	sh := newShell(t, t.TempDir())
 	archive := filepath.Join(t.TempDir(), "released.tar")
 	newShell(t, root).run("git", "archive", "--output", archive, released)
@@ -33,8 +36,8 @@ func releasedTree(t *testing.T) shell {
 
 // The release's own checks of its manual run with today's library in place of
 // its own.
-func TestReleasedProgramsStillWork(t *testing.T) {
-	sh := releasedTree(t)
+func TestProgramsOfTheFirstReleaseStillWork(t *testing.T) {
+	sh := releasedTree(t, firstRelease)
 	examples := filepath.Join(sh.dir, "lock", "example_test.go")
 	sh.run("mv", examples, "examples")
 	for _, path := range []string{"resp", "conn", "watchdog", "lock", "go.mod", "go.sum"} {
@@ -51,6 +54,30 @@ func TestReleasedProgramsStillWork(t *testing.T) {
 	out = sh.run("go", "test", "-count=1", "-v", "-run=^TestGoBlocksCompile$", "./internal/audit")
 	if !strings.Contains(out, "checked 11 blocks") {
 		t.Errorf("not all of the manual's 11 programs were compiled:\n%s", out)
+	}
+}
+
+// The last release's manual, its examples and its tests of them take the place of
+// today's, in a copy of today's source.
+func TestProgramsOfTheLastReleaseStillWork(t *testing.T) {
+	sh, old := newShell(t, t.TempDir()), releasedTree(t, lastRelease)
+	newShell(t, root).run("cp", "-R", "resp", "conn", "watchdog", "lock", "internal", "go.mod", "go.sum", sh.dir)
+	sh.run("find", "lock", "-name", "*_test.go", "-delete")
+	for _, path := range []string{"README.md", "CHANGELOG.md", "docs", "lock/example_test.go", "internal/test/repo", "internal/peers/recipes"} {
+		sh.run("rm", "-rf", path)
+		old.run("cp", "-R", path, filepath.Join(sh.dir, path))
+	}
+	for _, check := range []struct {
+		command, sign string
+		want          int
+	}{
+		{"test -count=1 -v -run=^Example ./lock", "--- PASS: Example", 14},
+		{"test -count=1 -v -run=^TestGoBlocksCompile$ ./internal/test/repo", "checked 15 blocks", 1},
+		{"-C internal/peers test -count=1 -v ./recipes", "--- PASS: Test", 26},
+	} {
+		if out := sh.run("go", strings.Fields(check.command)...); strings.Count(out, check.sign) != check.want {
+			t.Errorf("go %s printed %q %d times, want %d:\n%s", check.command, check.sign, strings.Count(out, check.sign), check.want, out)
+		}
 	}
 }
 
@@ -186,32 +213,49 @@ const (
 
 var kinds = []string{mutex, fair, reader, writer, onePermit}
 
-func TestBesideTheReleasedCommand(t *testing.T) {
-	oldProgram := releasedTree(t).build("./cmd/holdfast")
+func TestBesideTheReleasedCommands(t *testing.T) {
 	newProgram := newShell(t, root).build("./cmd/holdfast")
-
-	// On a server that evicts, today's command keeps more keys.
-	for _, config := range []string{"maxmemory-policy noeviction", "maxmemory-policy volatile-lru"} {
-		t.Run(config, func(t *testing.T) {
-			commands := func(t *testing.T) (old, current command) {
-				t.Parallel()
-				redis := redistest.Start(t, "maxmemory 100mb", config)
-				sh := newShell(t, t.TempDir()).with("HOLDFAST_URL=" + redis.URL())
-				return command{sh, redis, "released", oldProgram}, command{sh, redis, "current", newProgram}
-			}
-			t.Run("revoked holder", func(t *testing.T) { revokedLooksHeld(commands(t)) })
-			t.Run("revoked released holder", func(t *testing.T) { releasedHolderIsRevoked(commands(t)) })
-			for name, test := range map[string]func(first, second command){
-				"exclusion": excludeEachOther, "permits": sharePermits, "wakeup": wakeEachOther,
-				"tokens": tokensGrow, "min-hold": finishedLooksHeld,
-			} {
-				t.Run(name+"/released first", func(t *testing.T) { test(commands(t)) })
-				t.Run(name+"/current first", func(t *testing.T) {
-					old, current := commands(t)
-					test(current, old)
+	for _, release := range []string{firstRelease, lastRelease} {
+		oldProgram := releasedTree(t, release).build("./cmd/holdfast")
+		// On a server that evicts, the later commands keep more keys.
+		for _, policy := range []string{"noeviction", "volatile-lru"} {
+			t.Run(release+"/"+policy, func(t *testing.T) {
+				besideEachOther(t, func(t *testing.T) (old, current command) {
+					t.Parallel()
+					redis := redistest.Start(t, redistest.Evicting(policy)...)
+					sh := newShell(t, t.TempDir()).with("HOLDFAST_URL=" + redis.URL())
+					return command{sh, redis, release, oldProgram}, command{sh, redis, "current", newProgram}
 				})
-			}
+			})
+		}
+	}
+}
+
+func besideEachOther(t *testing.T, commands func(*testing.T) (old, current command)) {
+	t.Run("weight", func(t *testing.T) { weightCountsInFull(commands(t)) })
+	t.Run("revoked holder", func(t *testing.T) { revokedLooksHeld(commands(t)) })
+	t.Run("revoked released holder", func(t *testing.T) { releasedHolderIsRevoked(commands(t)) })
+	for name, test := range map[string]func(first, second command){
+		"exclusion": excludeEachOther, "permits": sharePermits, "wakeup": wakeEachOther,
+		"tokens": tokensGrow, "min-hold": finishedLooksHeld,
+	} {
+		t.Run(name+"/released first", func(t *testing.T) { test(commands(t)) })
+		t.Run(name+"/current first", func(t *testing.T) {
+			old, current := commands(t)
+			test(current, old)
 		})
+	}
+}
+
+func weightCountsInFull(old, current command) {
+	const permits = "--permits=4"
+	heavy := current.hold(permits, "--weight=3", "pool")
+	old.hold(permits, "pool")
+	old.wantEntry(false, permits, "pool")
+	heavy.end(0)
+	old.wantEntry(true, permits, "pool")
+	if code, out := current.code("run", "-n", permits, "--weight=4", "pool", "true"); code != 1 {
+		current.t.Errorf("a weight of 4 beside a released holder: exit code %d, %q", code, out)
 	}
 }
 
@@ -295,8 +339,8 @@ func revokedLooksHeld(old, current command) {
 	}
 }
 
-// A released holder takes a revocation for a deletion. It stops, but does not
-// know how to give the name back, which stays taken to the end of its lease.
+// A holder of the first release takes a revocation for a deletion. It stops, but does
+// not know how to give the name back, which stays taken to the end of its lease.
 func releasedHolderIsRevoked(old, current command) {
 	var holders, unlocks []*process
 	for _, kind := range kinds {

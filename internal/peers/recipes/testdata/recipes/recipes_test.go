@@ -1,4 +1,4 @@
-package recipes
+package page
 
 import (
 	"context"
@@ -40,4 +40,20 @@ func TestCronOutlastsAnOutage(t *testing.T) {
 	redistest.Eventually(s, "a try to fail", func() bool { return s.A.Stats().Failed.Unavailable > 0 })
 	s.A.Heal()
 	harness.WantErr(s, redistest.Receive(s, "the job", result), ran)
+}
+func TestTransfersInEveryDirection(t *testing.T) {
+	s := harness.Pair(t, lock.Config{})
+	accounts, parties := []string{"ann", "bob"}, []*harness.Party{s.A, s.B}
+	harness.InParallel(s, 24, func(i int) error {
+		from, to := accounts[i%2], accounts[i/2%2]
+		return transfer(s.Context(), parties[i/4%2].Client, from, to, func(context.Context) error {
+			for _, account := range []string{from, to} {
+				if reply, err := s.Redis.Do("HLEN", "account:"+account); reply.Int != 1 {
+					s.Errorf("%s has %d holders (%v)", account, reply.Int, err)
+				}
+			}
+			return nil
+		})
+	})
+	s.WantKeys()
 }

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -19,10 +21,14 @@ type checker struct {
 	*world
 	plan plan
 
-	journal  []event
-	counts   tally
-	violated bool
-	claims   []*claim // granted, and not yet unlocked
+	journal   []event
+	counts    tally
+	violated  bool
+	claims    []*claim // granted, and not yet unlocked
+	referee   harness.Referee[*claim]
+	lastGrant time.Time
+	primary   *server // whose writes will last; of independent servers, the first
+	boots     []*boot
 
 	tokens     map[string]int64  // the greatest of each name
 	reserved   map[string]*claim // the last hold of each name that had a MinHold
@@ -32,8 +38,11 @@ type checker struct {
 	released   map[string]bool      // private names whose release has reached the server
 	detached   map[string]time.Time // when each field's detach last reached the server
 	askedFor   map[string]time.Time // when each field's first holder asked for it
-	dataLosses []time.Time
+	dataLosses []*span
 }
+
+// span is a stretch of time. Its end is zero while it lasts.
+type span struct{ from, to time.Time }
 
 // claim is one call of Lock, and the hold that it gave.
 type claim struct {
@@ -48,6 +57,7 @@ type claim struct {
 	held    *lock.Held // nil inside Do
 	id      string     // "" inside Do
 	until   time.Time  // once revoked: its lease's end, up to which it may wind down
+	over    bool       // its caller is done with it
 }
 
 func (c *claim) String() string {
@@ -55,7 +65,7 @@ func (c *claim) String() string {
 	return strings.TrimSpace(fmt.Sprintf("%s's %s %s", c.owner.name, c.label, serial))
 }
 
-func (c *claim) live() bool { return c.ctx.Err() == nil || time.Now().Before(c.until) }
+func (c *claim) live() bool { return !c.over && (c.ctx.Err() == nil || time.Now().Before(c.until)) }
 
 // event is a line of the journal.
 type event struct {
@@ -74,28 +84,39 @@ func newChecker(w *world, p plan) *checker {
 		changedBy: map[string]string{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
 		detached: map[string]time.Time{}, askedFor: map[string]time.Time{},
 	}
-	first := w.servers[0]
-	first.OnWrite = func(key, operation string) {
-		if operation != "renew" {
-			c.changedBy[key] = operation
-			c.noteLocked([]use{{name: key}}, "server: %s wrote", operation)
-		}
-	}
-	first.onCommand = func(args []string) {
-		if i := slices.Index(args, "detach"); i >= 0 {
-			for _, field := range args[i:] {
-				c.detached[field] = time.Now()
-			}
-		}
-		if slices.Contains(args, "release") {
-			for _, arg := range args {
-				if strings.HasPrefix(arg, private) {
-					c.released[arg] = true
-				}
-			}
-		}
+	c.primary = w.servers[0]
+	for _, s := range w.servers {
+		s.OnWrite = func(key, operation string) { c.wroteLocked(s, key, operation) }
+		s.onCommand = c.commandLocked
 	}
 	return c
+}
+
+func (c *checker) wroteLocked(s *server, key, operation string) {
+	switch {
+	case key == marker:
+		c.markedLocked(s)
+	case operation != "renew":
+		if s == c.primary {
+			c.changedBy[key] = operation
+		}
+		c.noteLocked([]use{{name: key}}, "%s: %s wrote", s.name, operation)
+	}
+}
+
+func (c *checker) commandLocked(args []string) {
+	if i := slices.Index(args, "detach"); i >= 0 {
+		for _, field := range args[i:] {
+			c.detached[field] = time.Now()
+		}
+	}
+	if slices.Contains(args, "release") {
+		for _, arg := range args {
+			if strings.HasPrefix(arg, private) {
+				c.released[arg] = true
+			}
+		}
+	}
 }
 
 func (c *checker) noteLocked(about []use, format string, args ...any) {
@@ -132,18 +153,23 @@ func find(uses []use, name string) *use {
 	return nil
 }
 
-// lostDataLocked reports whether a server came back without writes between two times.
+// lostDataLocked reports whether writes may have been lost between two times.
 func (c *checker) lostDataLocked(from, to time.Time) bool {
-	return slices.ContainsFunc(c.dataLosses, func(at time.Time) bool { return !at.Before(from) && !at.After(to) })
+	return slices.ContainsFunc(c.dataLosses, func(loss *span) bool { return (loss.to.IsZero() || !loss.to.Before(from)) && !loss.from.After(to) })
 }
 
-// intactLocked reports whether only its own lease can have taken h's field away. A
-// lease that was passed to h can be older than h's call.
-func (c *checker) intactLocked(h *claim) bool {
-	name, since := h.uses[0].name, h.asked
-	if first, ok := c.askedFor[h.id]; ok && first.Before(since) {
-		since = first
+// leasedSinceLocked returns when h's lease was asked for. One that was passed to h
+// can be older than h's call.
+func (c *checker) leasedSinceLocked(h *claim) time.Time {
+	if first, ok := c.askedFor[h.id]; ok && first.Before(h.asked) {
+		return first
 	}
+	return h.asked
+}
+
+// intactLocked reports whether only its own lease can have taken h's field away.
+func (c *checker) intactLocked(h *claim) bool {
+	name, since := h.uses[0].name, c.leasedSinceLocked(h)
 	return !c.lostDataLocked(since, time.Now()) && c.evicted[name].Before(since) && !c.revocable[name]
 }
 
@@ -151,14 +177,14 @@ func (c *checker) intactLocked(h *claim) bool {
 func (c *checker) granted(h *claim, token int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h.granted = time.Now()
+	h.granted, c.lastGrant = time.Now(), time.Now()
 	c.counts["granted: "+h.label]++
 	if _, passed := c.askedFor[h.id]; !passed && h.id != "" {
 		c.askedFor[h.id] = h.asked
 	}
 	c.noteLocked(h.uses, "%v granted", h)
+	c.checkExclusionLocked(h)
 	for _, u := range h.uses {
-		c.checkExclusionLocked(h, u)
 		c.checkMinHoldLocked(h, u)
 	}
 	c.claims = append(c.claims, h)
@@ -171,21 +197,31 @@ func (c *checker) granted(h *claim, token int64) {
 	}
 }
 
-func (c *checker) checkExclusionLocked(h *claim, u use) {
-	var rivals []*claim
-	for _, other := range c.claims {
-		theirs := find(other.uses, u.name)
-		if theirs == nil || other.owner == h.owner || u.reader && theirs.reader || !other.live() {
-			continue
-		}
-		// A client cannot know of a restart before its time, unless another tells it.
-		if !c.lostDataLocked(other.asked, h.host.dialled) && !c.lostDataLocked(h.asked, other.host.dialled) {
-			rivals = append(rivals, other)
+func (c *checker) checkExclusionLocked(h *claim) {
+	if !h.live() {
+		return
+	}
+	hold := harness.Hold[*claim]{Record: h, Owner: h.owner.name, LiveAt: func(time.Time) bool { return h.live() }}
+	for _, u := range h.uses {
+		hold.Claims = append(hold.Claims, u.claim())
+	}
+	for _, overlap := range c.referee.Grant(h.granted, hold) {
+		if why := c.explainLocked(append(overlap.Beside, h)); why != "" {
+			c.counts["overlaps exempt: "+why]++
+		} else {
+			c.violateLocked("exclusion", h.uses, "%v has %q beside %v", h, overlap.Name, overlap.Beside)
 		}
 	}
-	if len(rivals) >= max(1, u.permits) && h.live() {
-		c.violateLocked("exclusion", h.uses, "%v has %q beside %v", h, u.name, rivals)
+}
+
+// explainLocked returns an exception that applies to any two of the holds, or "".
+func (c *checker) explainLocked(holds []*claim) (why string) {
+	for i, a := range holds {
+		for _, b := range holds[:i] {
+			why = cmp.Or(why, c.exceptionLocked(a, b))
+		}
 	}
+	return why
 }
 
 func (c *checker) checkMinHoldLocked(h *claim, u use) {
@@ -202,7 +238,7 @@ func (c *checker) checkMinHoldLocked(h *claim, u use) {
 func (c *checker) checkLease(h *claim, expiry time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, name := c.servers[0], h.uses[0].name
+	s, name := c.primary, h.uses[0].name
 	if h.set || h.id == "" || s.down || !c.intactLocked(h) {
 		return
 	}
@@ -218,7 +254,7 @@ func (c *checker) checkLease(h *claim, expiry time.Time) {
 func (c *checker) ended(h *claim) {
 	c.locked(func() {
 		c.claims = slices.DeleteFunc(c.claims, func(other *claim) bool { return other == h })
-		h.host.lastHeld = time.Now()
+		h.over, h.host.lastHeld = true, time.Now()
 		c.noteLocked(h.uses, "%v ends (%v)", h, context.Cause(h.ctx))
 	})
 }
@@ -238,9 +274,9 @@ func (c *checker) unlocked(h *claim, called time.Time, err error) {
 	}
 	// A late copy of an acquire may keep the key longer, but no renewal may.
 	c.after(max(0, time.Until(h.granted.Add(h.minHold)))+time.Since(called)+moment, func() {
-		s, name := c.servers[0], h.uses[0].name
+		s, name := c.primary, h.uses[0].name
 		last := c.reserved[name] == h && c.changedBy[name] == "release"
-		if last && !s.down && s.restarted.Before(h.asked) && s.Do("EXISTS", name).Int == 1 {
+		if last && !s.down && !c.lostDataLocked(h.asked, time.Now()) && s.restarted.Before(h.asked) && s.Do("EXISTS", name).Int == 1 {
 			c.violateLocked("a released lease stays released", h.uses, "%v outlasts its MinHold", h)
 		}
 	})

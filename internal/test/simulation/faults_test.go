@@ -174,9 +174,9 @@ func (s *server) hangUpLocked() {
 }
 
 // start brings a killed server back in the role that it had. With nil it is empty.
-func (s *server) start(data *memredis.Snapshot) {
-	s.world.locked(func() {
-		s.Restart(data, s.Primary())
-		s.down, s.restarted = false, time.Now()
-	})
+func (s *server) start(data *memredis.Snapshot) { s.world.locked(func() { s.startLocked(data) }) }
+
+func (s *server) startLocked(data *memredis.Snapshot) {
+	s.Restart(data, s.Primary())
+	s.down, s.restarted = false, time.Now()
 }

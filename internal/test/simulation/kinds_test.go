@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -14,6 +15,13 @@ type use struct {
 	name    string
 	reader  bool
 	permits int // 0 unless it is a semaphore
+}
+
+func (u use) claim() harness.Claim {
+	if u.reader {
+		return harness.Claim{Name: u.name, Limit: harness.Shared}
+	}
+	return harness.Claim{Name: u.name, Limit: max(harness.Exclusive, u.permits)}
 }
 
 // opener makes a process's handle on a lock.

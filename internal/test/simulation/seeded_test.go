@@ -18,9 +18,10 @@ import (
 )
 
 var (
-	faultGoal = flag.Int("faults", 2500, "run seeds until so many faults have struck")
-	onlySeed  = flag.Uint64("seed", 0, "run only this seed")
-	history   = flag.Int("history", 60, "show so many events before a violation")
+	faultGoal  = flag.Int("faults", 2500, "run seeds until so many faults have struck")
+	onlySeed   = flag.Uint64("seed", 0, "run only this seed")
+	onlyGroups = flag.Bool("failovers", false, "run only the seeds that have replicas")
+	history    = flag.Int("history", 60, "show so many events before a violation")
 )
 
 // faultsPerSeed is how many a run injects. A few find nothing to strike.
@@ -35,7 +36,11 @@ func TestSeededFaults(t *testing.T) {
 	runSeed := func(seed uint64) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := newRun(seed)
-			simulate(t, r.serverCount(), r.execute)
+			if hasGroup(seed) {
+				simulateGroup(t, r.plan.layout, r.execute)
+			} else {
+				simulate(t, r.serverCount(), r.execute)
+			}
 			for what, n := range r.counts {
 				total[what] += n
 			}
@@ -47,8 +52,9 @@ func TestSeededFaults(t *testing.T) {
 	}
 	seed := uint64(0)
 	for total["faults"] < goal && seed < uint64(goal) && !t.Failed() {
-		seed++
-		runSeed(seed)
+		if seed++; hasGroup(seed) || !*onlyGroups {
+			runSeed(seed)
+		}
 	}
 	if t.Failed() {
 		return
@@ -57,10 +63,12 @@ func TestSeededFaults(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[what], what)
 	}
-	if !testing.Short() {
+	if !testing.Short() && !*onlyGroups {
 		wantEverythingReached(t, total)
 	}
 }
+
+func hasGroup(seed uint64) bool { return seed%2 == 1 && *onlyGroups }
 
 func wantEverythingReached(t *testing.T, total tally) {
 	cases := []string{"re-entry", "told before the lease ended", "Extend: <nil>", "read a note", "TryDo: true", "TryDo: false",
@@ -90,10 +98,11 @@ type plan struct {
 	gap            time.Duration // the longest between two faults
 	hosts, workers int           // workers for each host
 	calm           bool          // nothing goes wrong but that callers cancel
+	layout         layout        // zero unless the run has a group
 }
 
 func (p plan) String() string {
-	return fmt.Sprintf("a run with %d hosts of %d workers, Lease %v and Timeout %v", p.hosts, p.workers, p.lease, p.timeout)
+	return fmt.Sprintf("a run with %d hosts of %d workers, Lease %v, Timeout %v, %v", p.hosts, p.workers, p.lease, p.timeout, p.layout)
 }
 
 // run is one seed's simulation. Each has only some of the jobs and faults, so
@@ -110,12 +119,14 @@ type run struct {
 	watchers sync.WaitGroup
 	storm    context.Context // ends when the faults do
 	tasks    sync.WaitGroup  // workers, and faults that last
+	lateDNS  *time.Timer     // ends a host's late DNS; it belongs to the failover under way
 
 	// The world's mutex guards the rest.
 	hosts        []*host
 	workers      []*worker
 	restarting   map[*server]bool
 	privateNames map[string]*host
+	failingOver  bool
 }
 
 func newRun(seed uint64) *run {
@@ -138,10 +149,23 @@ func newRun(seed uint64) *run {
 		r.jobs = append(r.jobs, r.target.job(), r.target.job())
 		r.jobs = append(r.jobs, some(random, observers, 1+random.IntN(len(observers)))...)
 	}
+	if hasGroup(seed) {
+		r.addGroup()
+	}
 	if r.plan.calm {
 		r.faults = []fault{{"cancel a caller", strike.cancelCaller}}
 	}
 	return r
+}
+
+// addGroup gives the run replicas and failovers. A quarantine lasts a permit and a
+// lease, so faults come more slowly, and leases are long enough to outlast one.
+func (r *run) addGroup() {
+	r.plan.layout = pick(r.random, layouts)
+	r.plan.lease = max(r.plan.lease, pick(r.random, []time.Duration{2 * time.Second, 6 * time.Second, 12 * time.Second}))
+	r.plan.gap = (r.plan.lease + permitLife) / pick(r.random, []time.Duration{1, 2})
+	r.jobs = append(slices.DeleteFunc(r.jobs, func(j job) bool { return j.label == "quorum" }), kinds[0].job())
+	r.faults = slices.Concat(r.faults, some(r.random, failovers, 2+r.random.IntN(5)), some(r.random, replicaFaults, r.random.IntN(3)))
 }
 
 func some[V any](random *rand.Rand, from []V, n int) (chosen []V) {
@@ -162,6 +186,9 @@ func (r *run) execute(w *world) {
 	r.checker = newChecker(w, r.plan)
 	for _, s := range w.servers {
 		s.Evicts = slices.ContainsFunc(r.faults, func(f fault) bool { return f.label == "evict" })
+	}
+	if w.group != nil {
+		w.locked(r.watchResyncs)
 	}
 	storm, heal := context.WithCancel(w.Context())
 	watching, stopWatching := context.WithCancel(w.Context())
@@ -190,7 +217,7 @@ func (r *run) inject() {
 	r.locked(func() {
 		if open := r.openHostsLocked(); len(open) > 0 {
 			s.host = pick(s.random, open)
-			s.link = pick(s.random, append([]*link{s.host.link}, s.host.links...))
+			s.link = pick(s.random, append([]*link{s.host.linkTo(r.primary)}, s.host.links...))
 		}
 	})
 	if s.host != nil {
@@ -230,7 +257,9 @@ func (r *run) startHost(seed uint64) {
 
 // aftermath is how long the faults can have effects once they have ended: a late
 // request arrives, and the lease that it takes, or a quarantine, runs out.
-func (r *run) aftermath() time.Duration { return 4*r.plan.lease + 2*waiterTimeout + keepAlive }
+func (r *run) aftermath() time.Duration {
+	return 4*r.plan.lease + 2*permitLife + 2*waiterTimeout + keepAlive
+}
 
 // wantWaitersServed waits for the workers, which start nothing new.
 func (r *run) wantWaitersServed() {
@@ -308,8 +337,12 @@ func (r *run) sweepRecords(keys []string) (left []string) {
 		}
 		r.count("swept a record")
 		for i, c := range r.process().clients {
+			server := r.servers[i]
+			if r.group != nil {
+				server = r.primary
+			}
 			entries := func() (reply resp.Value) {
-				r.locked(func() { reply = r.servers[i].Do("HKEYS", key) })
+				r.locked(func() { reply = server.Do("HKEYS", key) })
 				return reply
 			}
 			for range entries().Elems {

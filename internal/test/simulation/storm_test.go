@@ -65,6 +65,9 @@ func (s strike) recordLocked(detail string) {
 	s.noteLocked(nil, "FAULT %s: %s, %s %s", s.label, s.host.name, s.link.server.name, detail)
 }
 
+// fork returns random choices for another goroutine.
+func (s strike) fork() *rand.Rand { return rand.New(rand.NewPCG(s.random.Uint64(), 0)) }
+
 func (s strike) way() direction { return direction(s.random.IntN(2)) }
 
 func (s strike) length() time.Duration { return upTo(s.random, 2*s.plan.lease) }
@@ -142,10 +145,19 @@ func (s strike) restart(older *memredis.Snapshot) {
 		time.Sleep(time.Millisecond)
 		if older != nil {
 			data = older
-			s.locked(func() { s.dataLosses = append(s.dataLosses, time.Now()) })
+			s.locked(func() { s.dataLosses = append(s.dataLosses, &span{time.Now(), time.Now()}) })
 		}
-		server.start(data)
-		s.locked(func() { delete(s.restarting, server) })
+		s.bringBack(server, data)
+	})
+}
+
+// bringBack starts a server that the fault has claimed and killed.
+func (s strike) bringBack(server *server, data *memredis.Snapshot) {
+	s.locked(func() {
+		server.startLocked(data)
+		s.bootedLocked(server)
+		s.noteLocked(nil, "%s is back with the keys %q", server.name, server.Keys())
+		delete(s.restarting, server)
 	})
 }
 

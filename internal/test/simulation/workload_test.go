@@ -21,6 +21,7 @@ type host struct {
 	dialled  time.Time
 	lastHeld time.Time // when it last unlocked anything
 	closing  bool
+	busy     int // faults that have its holders work on
 	watches  bool
 	seesFree bool // by the last that it heard from Watch
 }
@@ -208,6 +209,8 @@ func (w *worker) work(h *claim) {
 	defer context.AfterFunc(w.storm, cancel)()
 	before := h.ctx.Err()
 	sleep(ctx, w.upTo(limit))
+	for w.isBusy() && sleep(ctx, w.plan.lease/4) {
+	}
 	if before == nil && errors.Is(context.Cause(h.ctx), lock.ErrLost) {
 		w.checkLease(h, time.Now().Add(w.plan.lease/10))
 	}
@@ -217,6 +220,11 @@ func (w *worker) work(h *claim) {
 		w.count("wound down after Revoke")
 		sleep(w.storm, w.upTo(w.plan.lease))
 	}
+}
+
+func (w *worker) isBusy() (busy bool) {
+	w.locked(func() { busy = w.host.busy > 0 })
+	return busy
 }
 
 func (w *worker) unlock(h *claim, held *lock.Held) {

@@ -35,6 +35,11 @@ const (
 	defaultTimeout = 3 * time.Second
 	pollPeriod     = time.Second
 	waiterTimeout  = 5 * time.Second
+	permitLife     = 3 * time.Second        // how long the authority's word is good for
+	firstUseWait   = 400 * time.Millisecond // for a client that knew a new server's predecessor
+
+	// marker is the key in which clients keep a primary's quarantine.
+	marker = "holdfast_leases:term"
 )
 
 func TestMain(m *testing.M) {
@@ -254,14 +259,15 @@ func (w *world) wantTook(what string, low, high time.Duration, f func()) {
 	harness.WantWithin(w, what, time.Since(began), low, high)
 }
 
-// keys returns the keys of every server, but for fencing counters, which stay.
+// keys returns the keys of every server, but for those that stay: fencing counters
+// and the marker.
 func (w *world) keys() (keys []string) {
 	w.locked(func() {
 		for _, s := range w.servers {
 			keys = append(keys, s.Keys()...)
 		}
 	})
-	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") })
+	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") || key == marker })
 }
 
 // wantNoKeysAfter lets d pass, by when every lock's keys must be gone.

@@ -50,7 +50,9 @@ func (s *Server) info(names []string) string {
 		return "maxmemory:0\r\nmaxmemory_policy:noeviction\r\n"
 	})
 	section("Persistence", func() string { return fmt.Sprintf("loading:0\r\nrdb_last_load_keys_loaded:%d\r\n", s.loaded) })
-	section("Stats", func() string { return fmt.Sprintf("evicted_keys:%d\r\n", s.evicted) })
+	section("Stats", func() string {
+		return fmt.Sprintf("total_net_repl_input_bytes:%d\r\nevicted_keys:%d\r\n", s.received, s.evicted)
+	})
 	section("Replication", s.replicationInfo)
 	section("Commandstats", func() string {
 		if s.repointed == 0 {

@@ -27,6 +27,7 @@ type replication struct {
 	upstream  *stream // nil while the link to the primary is down
 	followers []*stream
 
+	received     int // resyncs and changes, from any primary
 	repointed    int // calls of REPLICAOF
 	writesPaused bool
 }
@@ -124,6 +125,7 @@ func (s *Server) Link() (partial bool) {
 	if s.backlog == nil {
 		s.backlog = []change{}
 	}
+	s.received++
 	s.upstream, s.canResume, p.followers = link, true, append(p.followers, link)
 	return partial
 }
@@ -196,6 +198,7 @@ func (s *Server) Receive(offset int64) {
 		if delete(s.data, c.key); c.value != nil {
 			s.data[c.key] = c.value.clone()
 		}
+		s.received++
 		s.invalidate(c.key)
 		s.feed(c)
 	}

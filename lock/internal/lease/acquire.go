@@ -36,6 +36,11 @@ type Turn struct {
 	Baton    *Baton // a local lease whose holder is done, to take over; or nil
 	Waits    bool   // the caller will wait if it is refused
 	Followed bool   // more of this client's callers wait behind it
+
+	// Place, if set, makes the try go through the lock's wait list, which can only turn
+	// a grant into a refusal. Waited is how long the client has been in that list.
+	Place  string
+	Waited time.Duration
 }
 
 // Miss says why a try did not get the lock.
@@ -145,7 +150,8 @@ func (c *claim) try(ctx context.Context, turn Turn) (*Hold, Miss) {
 	case script.Spent:
 		return nil, Miss{Err: c.spentErr(wasReplacing, err)}
 	}
-	if errors.Is(err, conn.ErrEvicts) || l.recordRefusedLocked(r.Record, err) {
+	// If a try with the wait list is refused, the record must not get the blame.
+	if errors.Is(err, conn.ErrEvicts) || r.Place == "" && l.recordRefusedLocked(r.Record, err) {
 		return nil, Miss{Err: ErrAgain}
 	}
 	c.keepDetachedHold(r, err)
@@ -162,6 +168,7 @@ func (c *claim) newCall(r *script.Request, turn Turn) (call *conn.Call) {
 		call = r.Resume()
 	default:
 		r.Other, r.Waits, r.Followed = c.origin.Outer, turn.Waits, turn.Followed
+		r.Place, r.Waited = turn.Place, turn.Waited
 		call = r.Acquire()
 	}
 	// Package conn holds the call back during a quarantine, and if the server turns

@@ -18,6 +18,7 @@ type Monitor struct {
 	strategies strategies
 	checks     checks
 	sweeper    sweeper
+	purger     purger
 }
 
 // New returns a Monitor. Give its Observer to the client's lease.Keeper.
@@ -25,6 +26,7 @@ func New(policy *retry.Policy, log *Log, users []watchdog.Listener) *Monitor {
 	m := &Monitor{log: log}
 	m.listeners.init(log, users)
 	m.strategies.log, m.sweeper.retry = log, policy
+	m.purger.init(policy.Conn)
 	return m
 }
 
@@ -57,6 +59,10 @@ func (m *Monitor) KeyChanged(key string) { m.checks.tracker.Notify(key) }
 
 // Sweep drops, in the background, the dead holders of the lock with these terms.
 func (m *Monitor) Sweep(terms *lease.Terms) { m.sweeper.add(terms) }
+
+// Granted says that the client has taken the lock at key. Now and then, that starts a purge
+// of the eviction records in the background.
+func (m *Monitor) Granted(key string) { m.purger.granted(key) }
 
 // Sweeping reports whether a sweep is under way.
 func (m *Monitor) Sweeping() bool { return m.sweeper.isRunning() }

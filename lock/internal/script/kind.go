@@ -26,6 +26,8 @@ type Kind struct {
 	Registers bool
 	// Ordered means that each waiter has its own place in Redis and its own channel.
 	Ordered bool
+	// Listed means that clients wait for it in the lock's wait list.
+	Listed bool
 	// Bare means that the lock is free whenever its key is absent, and that any
 	// waiter may have it. So a waiter need only watch the key, and a lease may
 	// pass to one in the same client.
@@ -33,9 +35,6 @@ type Kind struct {
 	// Poll is the longest that a waiter goes without asking, unless the server
 	// reports changes: a lock that is deleted or runs out announces nothing.
 	Poll time.Duration
-	// Crowd, if set, is about how many clients wait for a message; any more poll. Its
-	// refusals count them. Clients take turns at a mutex, so it can do with fewer.
-	Crowd int
 	// Trust, if set, is the TTL to which others may cut a longer lease at any time.
 	Trust time.Duration
 
@@ -51,7 +50,7 @@ type files struct{ acquire, resume, renew, count, check, release, revoke, sweep 
 // The kinds.
 var (
 	Mutex = &Kind{
-		Mode: ModeMutex, Bare: true, Poll: time.Second, Crowd: 8, channel: mutexChannel,
+		Mode: ModeMutex, Bare: true, Poll: time.Second, Listed: true, channel: mutexChannel,
 		files: files{"mutex/acquire", "mutex/resume", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
 	}
 	// Each poll renews a fair waiter's place, which lasts for 5 s.
@@ -65,11 +64,11 @@ var (
 		files: files{"read/acquire", "", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
 	}
 	Write = &Kind{
-		Mode: ModeWrite, Registers: true, Poll: time.Second, Crowd: 32, channel: rwChannel, suffix: writerSuffix,
+		Mode: ModeWrite, Registers: true, Poll: time.Second, Listed: true, channel: rwChannel, suffix: writerSuffix,
 		files: files{"write/acquire", "", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
 	}
 	Semaphore = &Kind{
-		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Crowd: 32, channel: mutexChannel,
+		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Listed: true, channel: mutexChannel,
 		files: files{"semaphore/acquire", "", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
 	}
 )

@@ -11,23 +11,21 @@ import (
 
 // How the names of a lock's other keys and its channels begin, or end.
 const (
-	mutexChannel    = "redisson_lock__channel:"
-	rwChannel       = "redisson_rwlock:"
-	counterKey      = "redisson_lock_token:"
-	queueKey        = "redisson_lock_queue:"
-	deadlinesKey    = "redisson_lock_timeout:"
-	javaWaitsKey    = "holdfast_lock_waits:"
-	writerMarkKey   = "holdfast_rwlock_writer:"
-	readersMarkKey  = "holdfast_rwlock_readers:"
-	sweepMarkKey    = "holdfast_sweep:"
-	waitListKey     = "holdfast_waiters:"
-	frontStateKey   = "holdfast_front:"
-	listenerMarkKey = "holdfast_rwlock_listener:"
-	recordKey       = "holdfast_leases:"
+	mutexChannel   = "redisson_lock__channel:"
+	rwChannel      = "redisson_rwlock:"
+	counterKey     = "redisson_lock_token:"
+	queueKey       = "redisson_lock_queue:"
+	deadlinesKey   = "redisson_lock_timeout:"
+	javaWaitsKey   = "holdfast_lock_waits:"
+	writerMarkKey  = "holdfast_rwlock_writer:"
+	readersMarkKey = "holdfast_rwlock_readers:"
+	sweepMarkKey   = "holdfast_sweep:"
+	waitListKey    = "holdfast_waiters:"
+	frontStateKey  = "holdfast_front:"
+	recordKey      = "holdfast_leases:"
 
 	timeoutSuffix = ":rwlock_timeout:1"
 	noteSuffix    = ":holdfast_note"
-	crowdSuffix   = ":holdfast_crowd"
 	writerSuffix  = ":write"
 )
 
@@ -98,14 +96,5 @@ const ListTTL = 2 * time.Minute
 // recordOf returns the key of the eviction record of a cluster slot.
 func recordOf(slot int) string { return recordKey + "{" + strconv.Itoa(int(slotTags()[slot])) + "}" }
 
-// Channel returns where id's waiter for the lock at key hears of releases.
-func (k *Kind) Channel(key string, id ID) string {
-	if k.Ordered {
-		return related(k.channel, key) + ":" + id.String()
-	}
-	return related(k.channel, key)
-}
-
-// CrowdChannel returns where the listeners of a kind with a [Kind.Crowd] subscribe
-// too, so that they can be counted. Nothing is published there.
-func CrowdChannel(key string) string { return related(mutexChannel, key) + crowdSuffix }
+// FairChannel returns where the fair waiter id hears that it may have the lock at key.
+func FairChannel(key string, id ID) string { return related(mutexChannel, key) + ":" + id.String() }

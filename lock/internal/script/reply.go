@@ -32,10 +32,9 @@ type Answer struct {
 	// CopyRefused means that mutexes gain nothing on this server by sharing a field.
 	CopyRefused bool
 
-	Stands    time.Duration // how long Busy can stay true with no message
-	Listeners int           // always 0
-	Rank      int           // how many clients are ahead in the wait list
-	Sweep     bool          // dead holders may be in the way
+	Stands time.Duration // how long Busy can stay true with no message
+	Rank   int           // how many clients are ahead in the wait list
+	Sweep  bool          // dead holders may be in the way
 }
 
 // ParseAnswer reads the outcome of Acquire, Resume or Replace. Only a grant needs
@@ -133,6 +132,10 @@ func ParsePurge(call *conn.Call) (cursor string, removed int) {
 type Sweep struct {
 	cursor  string
 	readers []resp.Value // whose timeout keys the next step reads
+
+	// Suspects means that a Java writer seems to wait. If a sweep a moment later begins
+	// with this set and finds the same, it holds readers back for that writer.
+	Suspects bool
 }
 
 // NewSweep returns a sweep that has not begun.
@@ -143,5 +146,5 @@ func (s Sweep) Done() bool { return s.cursor == "" && len(s.readers) == 0 }
 
 // ParseSweep reads the outcome of one step. After an error, the sweep is done.
 func ParseSweep(call *conn.Call) Sweep {
-	return Sweep{call.Reply.At(0).Str, call.Reply.At(1).Elems}
+	return Sweep{call.Reply.At(0).Str, call.Reply.At(1).Elems, call.Reply.At(2).Int == 1}
 }

@@ -34,6 +34,7 @@ type Request struct {
 	Cursor   string
 
 	channel, message string
+	suspects         bool
 }
 
 // Acquire asks for a hold of TTL. It reads Waits, Place, Waited, Followed and, for a
@@ -94,7 +95,7 @@ func (r *Request) Probe(class conn.Class) *conn.Call {
 
 // Sweep takes the next step of dropping dead holders. See [ParseSweep].
 func (r *Request) Sweep(s Sweep) *conn.Call {
-	r.Cursor = s.cursor
+	r.Cursor, r.suspects = s.cursor, s.Suspects
 	call := r.call(sweep, conn.Plain)
 	for _, reader := range s.readers {
 		call.Key(related("", r.Key), ":", reader.Str, timeoutSuffix)
@@ -208,8 +209,6 @@ func (r *Request) encodeKey(call *conn.Call, name, serial string) {
 		ofLock(writerMarkKey)
 	case "readersMark":
 		ofLock(readersMarkKey)
-	case "listenerMark":
-		ofLock(listenerMarkKey)
 	case "list":
 		ofLock(waitListKey)
 	case "frontState":
@@ -270,6 +269,8 @@ func (r *Request) encodeArg(call *conn.Call, name, serial string) {
 		call.Int(r.TTL.Milliseconds())
 	case "text":
 		call.Arg(r.Note)
+	case "suspects":
+		call.Arg(yesOrNo(r.suspects))
 	case "cursor":
 		call.Arg(r.Cursor)
 	case "channel":

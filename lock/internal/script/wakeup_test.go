@@ -102,16 +102,11 @@ func TestFairUnlockWakesPlainWaiters(t *testing.T) {
 	plain.want("0")
 }
 
-func (tr *trial) sweep() {
-	for s := NewSweep(); !s.Done(); {
-		s = ParseSweep(tr.send(tr.Sweep(s)))
-	}
-}
-
-func (tr *trial) sweepTwice() {
-	tr.sweep()
-	time.Sleep(60 * time.Millisecond)
-	tr.sweep()
+// sweep sends the first step of a sweep, and reports whether it suspects a Java writer.
+func (tr *trial) sweep(suspects bool) bool {
+	s := NewSweep()
+	s.Suspects = suspects
+	return ParseSweep(tr.send(tr.Sweep(s))).Suspects
 }
 
 // enterAsJava does what a Java reader's lock or renewal does to the Hash.
@@ -151,7 +146,7 @@ func TestReadersMakeWayForAJavaWriter(t *testing.T) {
 	second := tr.permits(2, 1)
 
 	tr.listen(Read.LockChannel(tr.Key)) // all that a waiting Java writer does
-	tr.sweepTwice()
+	tr.sweep(tr.sweep(false))
 	tr.wantVerdict(second, Busy)
 	tr.wantFate(Live, tr.Release())
 	if got := tr.answer(second); got.Verdict != Busy || got.Stands > 101*time.Millisecond {
@@ -166,12 +161,12 @@ func TestReadersStopMakingWayForAJavaWriterThatGaveUp(t *testing.T) {
 	tr.wantVerdict(&tr.Request, Granted)
 	second := tr.permits(2, 1)
 	reader, java := tr.listen(Read.LockChannel(tr.Key)), tr.listen(Read.LockChannel(tr.Key))
-	tr.sweepTwice()
+	tr.sweep(tr.sweep(false))
 	if got := tr.answer(second); got.Verdict != Busy || !got.Sweep {
 		t.Fatalf("got %+v, want a refusal that asks for a sweep", got)
 	}
 	java.cancel()
-	tr.sweep()
+	tr.sweep(false)
 	reader.want("1")
 	tr.wantVerdict(second, Granted)
 }

@@ -106,7 +106,9 @@ func (c *Client) Close() <-chan struct{} {
 			defer close(c.finished)
 			ctx, cancel := context.WithTimeout(context.Background(), c.Conn.Timeout())
 			defer cancel()
-			_ = pollWhile(ctx, func() bool { return c.Attempts.Load() > 0 || c.Keeper.Busy() || c.Monitor.Sweeping() })
+			_ = pollWhile(ctx, func() bool {
+				return c.Attempts.Load() > 0 || c.Keeper.Busy() || c.Room.Leaving() || c.Monitor.Sweeping()
+			})
 			c.Conn.Close()
 			c.log.Close()
 		}()

@@ -35,5 +35,6 @@ func (l *Lock) Take(ctx context.Context, maxWait time.Duration, origin lease.Ori
 	if err != nil {
 		return nil, l.WrapErr(ticket.Explain(ctx, err))
 	}
+	c.Monitor.Granted(l.Key)
 	return &Own{hold, l}, nil
 }

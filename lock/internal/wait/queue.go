@@ -11,8 +11,14 @@ import (
 	"github.com/holdfast/holdfast/lock/internal/retry"
 )
 
-// turn is how long a client may keep a mutex among its own callers.
-const turn = lease.PassWindow
+const (
+	// turn is how long a client may keep a mutex among its own callers.
+	turn = 5 * time.Millisecond
+	// loneTurn is how long if it knows of no other client that wants the mutex.
+	loneTurn = lease.PassWindow
+	// linger is how long an empty queue goes on listening, for the next caller.
+	linger = 10 * time.Millisecond
+)
 
 // queue holds one client's callers for one name. Room.mu guards it, and must be held
 // for all its methods.
@@ -22,13 +28,15 @@ type queue struct {
 
 	waiting    list.List // of *Ticket, oldest first; a ticket is taken out while it asks
 	asking     int
-	limit      int       // how many may ask at once; 0 while the lock is taken to be busy
+	askedFor   int       // the permits that those tries ask for, or else 1 each
+	limit      int       // how many may be asked for at once; 0 while the lock is taken to be busy
 	askedAt    time.Time // when the oldest try in flight began, at the earliest
 	hasOverdue bool      // a ticket may be waiting only for the next answer
 
 	baton     *lease.Baton // left by a local holder for the first ticket
 	handedOn  bool         // the last grant took over a local lease
 	turnBegan time.Time
+	releasing int // local holders whose release is under way
 
 	last       error     // fault.ErrBusy, or why there is no answer; nil if there was room
 	lastAt     time.Time // when that was learnt
@@ -36,7 +44,12 @@ type queue struct {
 	failures   int       // in a row
 	retryAt    time.Time // the end of the pause after the last of them
 
-	listener
+	tidyTimer *time.Timer
+	tidyAt    time.Time // zero unless that timer is set
+
+	place
+	poller
+	gaps
 }
 
 // queueNamed returns the queue with that name, which it makes if need be.
@@ -44,19 +57,64 @@ func (r *Room) queueNamed(n name) *queue {
 	q := r.queues[n]
 	if q == nil {
 		q = &queue{name: n, room: r, limit: 1}
+		q.news = noNews
 		r.queues[n] = q
 		r.usersOf(n.key).Add(1)
 	}
 	return q
 }
 
-// dropIfUnused forgets a queue that has no callers.
-func (q *queue) dropIfUnused() {
-	if q.waiting.Len() == 0 && q.asking == 0 && q.room.queues[q.name] == q {
-		q.stopListening()
-		delete(q.room.queues, q.name)
-		q.room.usersOf(q.key).Add(-1)
+func (q *queue) hasCallers() bool { return q.waiting.Len() > 0 || q.asking > 0 }
+
+// retire follows the departure of the last caller. A queue that is listening goes on for
+// a moment.
+func (q *queue) retire() {
+	q.leaveList()
+	if q.isListening() && q.only == nil && !q.room.closed.Load() {
+		q.tidyWithin(linger)
+	} else {
+		q.tidy()
 	}
+}
+
+// tidy makes a queue that has no callers forget what it knows of the lock. It drops the
+// queue once contention is over too.
+func (q *queue) tidy() {
+	if q.hasCallers() || q.room.queues[q.name] != q {
+		return
+	}
+	q.stopListening()
+	q.stopPolling()
+	q.limit, q.last, q.lastAt, q.failures = 1, nil, time.Time{}, 0
+	if q.isContended() && !q.room.closed.Load() {
+		q.tidyWithin(time.Until(q.contendedUntil))
+		return
+	}
+	q.leaveStray()
+	q.unsubscribeOwn()
+	if q.tidyTimer != nil {
+		q.tidyTimer.Stop()
+	}
+	delete(q.room.queues, q.name)
+	q.room.usersOf(q.key).Add(-1)
+}
+
+func (q *queue) tidyWithin(d time.Duration) {
+	at := time.Now().Add(d)
+	if !q.tidyAt.IsZero() && !at.Before(q.tidyAt) {
+		return
+	}
+	q.tidyAt = at
+	if q.tidyTimer != nil {
+		q.tidyTimer.Reset(d)
+		return
+	}
+	q.tidyTimer = time.AfterFunc(d, func() {
+		q.room.mu.Lock()
+		defer q.room.mu.Unlock()
+		q.tidyAt = time.Time{}
+		q.tidy()
+	})
 }
 
 func (q *queue) tickets(yield func(*Ticket) bool) {
@@ -75,15 +133,12 @@ func (q *queue) first() *Ticket {
 // admit adds a new ticket.
 func (q *queue) admit(t *Ticket, hasAsked bool) {
 	if hasAsked {
-		t.asking, t.heard = true, -1
-		if q.messages == 0 {
-			t.heard = 0
-		}
-		q.asking++
+		q.beginTry(t)
 		return
 	}
+	q.prepareToJoin()
 	isStale := q.lastAt.Before(t.began.Add(-fresh))
-	isEmpty := q.waiting.Len() == 0 && q.asking == 0
+	isEmpty := !q.hasCallers()
 	t.foundBusy = errors.Is(q.last, fault.ErrBusy) && q.limit == 0 && !(isEmpty && isStale)
 	t.element = q.waiting.PushBack(t)
 	// A caller that may give up must not be told an answer from well before it came.
@@ -100,10 +155,14 @@ func (q *queue) mayAsk(t *Ticket) bool {
 		return false
 	case q.baton != nil:
 		return true
-	case q.asking > 0 && q.waiting.Len() == 1 && q.isListening():
+	case q.limit == 0 || q.areTriesHeld():
+		return false
+	case q.asking == 0:
+		return true
+	case q.waiting.Len() == 1 && q.isListening() && !q.kind.Listed:
 		return false // the last of the readers that waited ends their turn, so it must not overtake
 	}
-	return q.asking < q.limit
+	return q.askedFor+t.weight() <= q.limit
 }
 
 func (q *queue) signalFirst() {
@@ -114,20 +173,34 @@ func (q *queue) signalFirst() {
 
 func (q *queue) ask(t *Ticket) lease.Turn {
 	q.waiting.Remove(t.element)
-	t.element, t.asking, t.heard, t.hasBaton = nil, true, q.messages, q.baton != nil
-	if q.asking++; q.asking == 1 {
+	t.element, t.hasBaton = nil, q.baton != nil
+	if q.beginTry(t); q.asking == 1 {
 		q.askedAt = time.Now()
 	}
 	turn := lease.Turn{Baton: q.baton, Waits: t.Wait > 0, Followed: q.waiting.Len() > 0}
-	q.baton = nil
+	if q.baton == nil {
+		turn.Place, turn.Waited = q.nextPlace()
+	}
+	t.isListed, q.baton = turn.Place != "", nil
 	q.signalFirst()
 	return turn
 }
 
-// requeue puts a ticket that has asked back in its place.
-func (q *queue) requeue(t *Ticket) {
+func (q *queue) beginTry(t *Ticket) {
+	t.asking = true
+	q.asking++
+	q.askedFor += t.weight()
+}
+
+func (q *queue) endTry(t *Ticket) {
 	t.asking = false
 	q.asking--
+	q.askedFor -= t.weight()
+}
+
+// requeue puts a ticket that has asked back in its place.
+func (q *queue) requeue(t *Ticket) {
+	q.endTry(t)
 	for e := q.waiting.Front(); e != nil; e = e.Next() {
 		if !e.Value.(*Ticket).began.Before(t.began) {
 			t.element = q.waiting.InsertBefore(t, e)
@@ -140,11 +213,11 @@ func (q *queue) requeue(t *Ticket) {
 // remove takes out a ticket that has the lock or has given up.
 func (q *queue) remove(t *Ticket) {
 	if t.asking {
-		q.asking--
+		q.endTry(t)
 	} else {
 		q.waiting.Remove(t.element)
 	}
-	t.asking, t.element = false, nil
+	t.element = nil
 	if q.waiting.Len() > 0 {
 		q.signalFirst()
 		return
@@ -160,14 +233,22 @@ func (q *queue) remove(t *Ticket) {
 
 // granted takes the news that t has the lock, and that room more could enter.
 func (q *queue) granted(t *Ticket, room int) {
-	q.handedOn = t.hasBaton
+	if q.handedOn = t.hasBaton; !t.hasBaton {
+		q.served(t)
+		q.endGaps()
+	}
 	if room > 0 {
 		q.answered(nil)
 		q.limit = room
 	} else {
 		q.answered(fault.ErrBusy)
-		// A message during the try is older than a grant to the only holder.
-		q.awaitRelease(t, Forever, q.kind.Shared)
+		if !q.kind.Shared { // a message during the try is older than a grant to the only holder
+			q.news = noNews
+		}
+		if q.waiting.Len() > 0 {
+			q.listen()
+		}
+		q.awaitRelease(Forever)
 	}
 	q.remove(t)
 }
@@ -178,8 +259,12 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 	switch err := miss.Err; {
 	case errors.Is(err, fault.ErrBusy):
 		q.answered(fault.ErrBusy)
-		q.holder = miss.ID
-		q.awaitRelease(t, miss.Refusal.Stands, true)
+		if isLeaving := t.overdue && q.waiting.Len() == 1; !isLeaving {
+			q.refused(t, miss)
+		}
+		q.awaitRelease(miss.Refusal.Stands)
+	case q.listFailed(t, err):
+		q.limit = max(q.limit, 1)
 	case errors.Is(err, lease.ErrAgain):
 		if !t.hasBaton { // or else the lease is being released, and Room.Unlock says when
 			q.limit = max(q.limit, 1)
@@ -204,17 +289,15 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 }
 
 // awaitRelease stops the tries until a message or the next poll. The lock is busy, and
-// stays so for stands at most. A release during t's try may count as that message.
-func (q *queue) awaitRelease(t *Ticket, stands time.Duration, heedsEarlier bool) {
+// stays so for stands at most. A message that came during the last try counts.
+func (q *queue) awaitRelease(stands time.Duration) {
 	q.limit = 0
-	if heedsEarlier && t.heard != q.messages {
+	if q.mustAsk || q.released && q.rank == 0 {
 		q.limit = 1
 	}
-	if t.overdue && q.waiting.Len() == 1 || q.waiting.Len() == 0 && !q.isListening() {
-		return // nobody is left to wait
+	if q.isListening() || q.hangUp != nil || q.quorum { // or else nobody is left to wait
+		q.pollWithin(stands)
 	}
-	q.listen()
-	q.pollWithin(stands)
 }
 
 // failed takes an outage. Tries that failed together count once. When the retries are
@@ -269,7 +352,7 @@ func (q *queue) lastKnown() error {
 
 // mayBeFree lets the first caller ask.
 func (q *queue) mayBeFree() {
-	q.messages++
+	q.mustAsk = true
 	q.limit = max(q.limit, 1)
 	q.signalFirst()
 }
@@ -284,7 +367,7 @@ func (q *queue) offer(b *lease.Baton) bool {
 	if !q.handedOn {
 		q.turnBegan = now.Add(-b.HeldFor())
 	}
-	if now.Sub(q.turnBegan) >= turn {
+	if held := now.Sub(q.turnBegan); held >= loneTurn || held >= turn && now.Before(q.contendedUntil) {
 		return false
 	}
 	q.baton = b

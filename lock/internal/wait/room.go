@@ -5,6 +5,12 @@
 // A client's callers form a queue for each name, in order of arrival. Only as many ask
 // Redis as may get in, and the others go by their answers. A caller that is alone on a
 // name makes its first try without a queue.
+//
+// Clients take turns too. A refusal, or a release that somebody heard, is a sign of
+// contention. For a second after one, a client's tries go through the lock's wait list in
+// Redis, which lets only its head have the lock (place.go, and lua/list in package script).
+// So whoever unlocks and locks again goes to the back. A client that cannot use the list
+// listens and polls (poll.go), and the others leave gaps for it (gap.go).
 package wait
 
 import (
@@ -35,10 +41,12 @@ type Room struct {
 	users [4096]atomic.Int32
 	seed  maphash.Seed
 
-	// mu guards queues, and the fields of each queue and of its tickets. It is never
+	// mu guards the fields below, and the fields of each queue and of its tickets. It is never
 	// held during I/O or users' code, which includes a context's methods.
-	mu     sync.Mutex
-	queues map[name]*queue
+	mu      sync.Mutex
+	queues  map[name]*queue
+	leaving int       // requests to leave a wait list that are in flight
+	leftAt  time.Time // when the last of them was sent
 }
 
 // name identifies a queue.
@@ -72,44 +80,91 @@ func (r *Room) Close() {
 		for t := range q.tickets {
 			t.signal()
 		}
-		q.dropIfUnused()
+		q.tidy()
 	}
 }
 
 // Closed reports whether Close has been called.
 func (r *Room) Closed() bool { return r.closed.Load() }
 
+// Leaving reports whether the client has just asked to leave a wait list, and has no reply
+// yet. If it closed now, those behind it would have to find out for themselves.
+func (r *Room) Leaving() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.leaving > 0 && time.Since(r.leftAt) < r.retry.Grace()
+}
+
 // Unlock hands a finished lease to the next local caller if it is still this client's
 // turn, and releases it otherwise.
 func (r *Room) Unlock(terms *lease.Terms, b *lease.Baton) error {
 	users, n := r.usersOf(terms.Key), nameOf(terms, false)
+	var handedOn bool
+	var told *queue
+	if users.Load() > 0 {
+		handedOn, told = r.handOn(n, b)
+	}
 	var outcome lease.Released
-	if users.Load() > 0 && r.handOn(n, b) {
+	if handedOn {
 		outcome = b.Await()
 	} else {
 		outcome = b.Release()
 	}
-	if !outcome.HandedOn && users.Load() > 0 {
-		r.freed(n)
+	if !outcome.HandedOn && (told != nil || outcome.Listeners > 0 || users.Load() > 0) {
+		r.freed(n, told, outcome.Listeners)
 	}
 	return outcome.Err
 }
 
 // QuorumFreed says that a local caller has given up the quorum whose first member has
 // these terms.
-func (r *Room) QuorumFreed(terms *lease.Terms) { r.freed(nameOf(terms, true)) }
+func (r *Room) QuorumFreed(terms *lease.Terms) { r.freed(nameOf(terms, true), nil, 0) }
 
-func (r *Room) handOn(n name, b *lease.Baton) bool {
+// handOn offers a lease to its queue. If that declines, it may return the queue, which is
+// then waiting for a call of freed.
+func (r *Room) handOn(n name, b *lease.Baton) (accepted bool, told *queue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	q := r.queues[n]
-	return q != nil && q.offer(b)
+	if q == nil || q.kind.Shared {
+		return false, nil
+	}
+	if q.offer(b) {
+		return true, nil
+	}
+	q.releasing++
+	return false, q
 }
 
-func (r *Room) freed(n name) {
+// freed follows a local holder's release, which so many clients heard.
+func (r *Room) freed(n name, told *queue, listeners int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if q := r.queues[n]; q != nil {
-		q.mayBeFree()
+	if told != nil {
+		told.releasing--
+	}
+	q := r.queues[n]
+	if q != nil && q.isListening() && !q.confirming {
+		listeners--
+	}
+	if listeners > 0 && n.kind.Listed {
+		q = r.queueNamed(n)
+		q.contendedUntil = time.Now().Add(memory)
+	}
+	if q == nil {
+		return
+	}
+	if q.usesList() {
+		q.releasedTo(max(listeners, 0))
+	}
+	if q.hasCallers() {
+		q.prepareToJoin()
+	} else if !q.isListening() {
+		q.tidy()
+	}
+	// A client further back in the list is called when it may ask.
+	if q.released = true; q.rank == 0 {
+		q.limit = max(q.limit, 1)
+		q.signalFirst()
 	}
 }

@@ -46,7 +46,7 @@ type entry struct {
 
 	asking    bool
 	hasBaton  bool  // its current try takes over a local lease
-	heard     int   // the queue's messages when that try began
+	isListed  bool  // that try goes through the wait list
 	foundBusy bool  // it joined others that were waiting for a busy lock
 	overdue   bool  // it leaves as soon as there is an answer to give it
 	staleness int   // grants that came too late to use
@@ -95,6 +95,8 @@ func (t *Ticket) Next(ctx context.Context, last lease.Miss) (lease.Turn, error) 
 }
 
 func (t *Ticket) sharesQueue() bool { return !t.Alone && t.Wait > 0 && !t.Terms.Kind.Ordered }
+
+func (t *Ticket) weight() int { return max(t.Terms.Weight, 1) }
 
 // maySkipQueue reports whether the first try can go at once, because it passes nobody.
 func (t *Ticket) maySkipQueue() bool {
@@ -199,6 +201,9 @@ func (t *Ticket) Leave() {
 }
 
 func (t *Ticket) leaveLocked() {
+	if t.asking && t.isListed { // its try is still in flight
+		t.queue.strayTry = true
+	}
 	if t.asking || t.element != nil {
 		t.queue.remove(t)
 	}

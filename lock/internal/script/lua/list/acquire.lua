@@ -10,6 +10,7 @@
 
 local GRACE, SLOW_GRACE = 250, 1000 -- the ms for which the head may leave a free lock untaken
 local KEEP = 120000 -- the list's TTL; a waiter asks again before that is over
+local POLL = 1000 -- the ms for which the front may go without a look at the lock
 local PAGE = 128
 
 local unlisted = run
@@ -90,7 +91,8 @@ end
 local function served(rank, room)
   -- All of a client's fields begin with its place, so this covers its whole turn.
   redis.call('HSET', frontState, 'holder', place, 'extra', math.max(0, extra() - 1))
-  advance(rank, room > 0 and ASK or FRONT)
+  -- The next client asks at once if its first poll might come after this lease has ended.
+  advance(rank, (room > 0 or tonumber(ttl) <= POLL) and ASK or FRONT)
   -- A semaphore would otherwise admit one client for each round trip.
   for behind = 1, math.min(room, 16) - 1 do
     if need(behind + 1) > room or not tell(behind, ASK) then
@@ -131,7 +133,8 @@ local function try()
   elseif not isRefusal(reply) then
     advance(rank, ASK)
   elseif behind > 0 then
-    reply[2], reply[4] = again or reply[2], behind
+    -- Those far back need not all wake up when the holder's lease ends.
+    reply[2], reply[4] = again or behind == 1 and reply[2] or -1, behind
   elseif at(extra() + 1) then
     compete()
   end

@@ -33,7 +33,8 @@ local function run()
       writer = TURN
       redis.call('PEXPIRE', writerMark, TURN)
     end
-    if not string.find(mark, ' lifted %d+$') then -- see write/claim
+    -- A writer may lift its mark (see write/claim), and a guess does not make TryLock fail.
+    if not string.find(mark, ' lifted %d+$') and (mark ~= GUESS or waits == 'yes') then
       return refuse(writer, mark == GUESS) -- a sweep renews a guess, or takes it back
     end
   end

@@ -38,12 +38,13 @@ local function settle()
 end
 
 local function run()
+  local suspicious = false
   if redis.call('HGET', lock, 'mode') ~= 'read' then
     return {'', {}}
   elseif #KEYS > keysPerCall then
     settle()
   elseif cursor == '0' then
-    pcall(guessAtWriter) -- the sweep goes on without it if memory is full
+    suspicious = guessAtWriter()
   end
   local hash, following = sweepPage()
   local readers = {}
@@ -52,5 +53,5 @@ local function run()
       readers[#readers + 1] = hash[i]
     end
   end
-  return {following, readers}
+  return {following, readers, suspicious and 1 or 0}
 end

@@ -91,6 +91,7 @@ func TestFormatWritten(t *testing.T) {
 	site.Run(t, "fair", func(s *harness.Scene) {
 		h := s.Take(fair(s.Party(), s.Key))
 		waiter := s.Wait(fair(s.Party(), s.Key))
+		redistest.Eventually(s, "both subscriptions", func() bool { return len(s.Channels()) == 2 })
 		stored, channels := dump(s), s.Channels()
 		s.Unlock(h)
 		id := waiter.Held(s).ID()
@@ -99,7 +100,21 @@ func TestFormatWritten(t *testing.T) {
 			"redisson_lock_queue:{N}":   {Members: []string{id}, Expires: true},
 			"redisson_lock_timeout:{N}": {Members: []string{id}, Expires: true},
 		}, stored)
-		harness.Equal(s, "channels", []string{"redisson_lock__channel:{" + s.Key + "}:" + id}, channels)
+		harness.Equal(s, "channels", []string{"redisson_lock__channel:{" + s.Key + "}", "redisson_lock__channel:{" + s.Key + "}:" + id}, channels)
+	})
+	site.Run(t, "wait list", func(s *harness.Scene) {
+		h := s.Take(mutex(s.Party(), s.Key))
+		waiter := s.Wait(mutex(s.Party(), s.Key))
+		redistest.Eventually(s, "it to join", func() bool { return len(s.Keys()) == 3 })
+		stored, channels := dump(s), s.Redis.Strings(s, "PUBSUB", "CHANNELS", "holdfast_*"+s.Key+"*")
+		id := s.HandOver(h, waiter).ID()
+		client := id[:strings.LastIndex(id, ":")+1]
+		harness.Equal(s, "stored", map[string]record{
+			"N":                    hash(h.ID(), "1"),
+			"holdfast_waiters:{N}": {Members: []string{client}, Expires: true},
+			"holdfast_front:{N}":   hash("need", "1"),
+		}, stored)
+		harness.Equal(s, "its channel", []string{"holdfast_waiters:{" + s.Key + "}:" + client}, channels)
 	})
 	site.Run(t, "reader", func(s *harness.Scene) {
 		m, owner := reader(s.Party(), s.Key), lock.WithOwner(s.Context())
@@ -178,8 +193,11 @@ func TestFormatWritten(t *testing.T) {
 		s.Key = "{tag}" + s.Key
 		h := s.Take(reader(s.Party(), s.Key, lock.Fenced()))
 		s.Wait(writer(s.Party(), s.Key))
+		redistest.Eventually(s, "the writer to join the wait list", func() bool { return len(s.Keys()) == 6 })
 		harness.Equal(s, "keys", []string{
+			"holdfast_front:" + s.Key,
 			"holdfast_rwlock_writer:" + s.Key,
+			"holdfast_waiters:" + s.Key,
 			"redisson_lock_token:" + s.Key,
 			s.Key,
 			s.Key + ":" + h.ID() + ":rwlock_timeout:1",
@@ -252,13 +270,14 @@ func TestFormatPublished(t *testing.T) {
 		s.Unlock(h)
 		harness.Equal(s, "messages", []string{"redisson_lock__channel:{N}:a/head:1 0", "redisson_lock__channel:{N}:java:1 0"}, []string{next(), next()})
 	})
-	site.Run(t, "fair wakes only the head", func(s *harness.Scene) {
+	site.Run(t, "fair wakes only the head, and plain waiters", func(s *harness.Scene) {
 		h, next := s.Take(fair(s.Party(), s.Key)), listen(s)
 		plantWaiter(s, "a/head:1", time.Minute)
 		plantWaiter(s, "a/second:1", time.Minute)
 		s.Unlock(h)
 		s.Redis.Must(s, "PUBLISH", s.Key, "end")
-		harness.Equal(s, "messages", []string{"redisson_lock__channel:{N}:a/head:1 0", "N end"}, []string{next(), next()})
+		want := []string{"redisson_lock__channel:{N}:a/head:1 0", "redisson_lock__channel:{N} 0", "N end"}
+		harness.Equal(s, "messages", want, []string{next(), next(), next()})
 	})
 }
 

@@ -89,7 +89,7 @@ func (s *Scene) Keys() []string { return s.list("KEYS") }
 // Channels returns those of the scene's subscribed channels on which releases are
 // announced.
 func (s *Scene) Channels() []string {
-	return slices.DeleteFunc(s.subscriptions(), func(channel string) bool { return strings.HasSuffix(channel, ":holdfast_crowd") })
+	return slices.DeleteFunc(s.subscriptions(), func(channel string) bool { return strings.HasPrefix(channel, "holdfast_waiters:") })
 }
 
 // subscriptions returns every subscribed channel that has the scene's name in it.

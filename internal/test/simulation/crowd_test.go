@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -27,59 +26,6 @@ func holdOnce(ctx context.Context, m *lock.Mutex, hold time.Duration, granted fu
 	})
 }
 
-// Longer holds cost more for each grant, since clients that have waited long all
-// listen, and the others poll. But then there are few grants.
-func TestAReleaseDoesNotMakeEveryClientAsk(t *testing.T) {
-	const clients, grantsEach = 100, 3
-	for label, c := range map[string]struct {
-		open          opener
-		hold          time.Duration
-		scriptsAGrant float64
-	}{
-		"mutex":               {mutex(name), 0, 10},
-		"mutex held for 1 ms": {mutex(name), time.Millisecond, 10},
-		"writer":              {writer, time.Millisecond, 45},
-		"semaphore":           {semaphore(name, 1), time.Millisecond, 45},
-	} {
-		t.Run(label, func(t *testing.T) {
-			simulate(t, 1, func(w *world) {
-				first := w.take(c.open(w.process()))
-				var mutexes []*lock.Mutex
-				for range clients {
-					mutexes = append(mutexes, c.open(w.process()))
-				}
-				var callers sync.WaitGroup
-				for _, m := range mutexes { // in one instant, so each finds nobody subscribed
-					callers.Go(func() {
-						for range grantsEach {
-							if err := holdOnce(w.Context(), m, c.hold, func() {}); err != nil {
-								w.Error(err)
-							}
-						}
-					})
-				}
-				time.Sleep(moment)
-
-				var scripts atomic.Int64
-				w.locked(func() {
-					w.servers[0].onCommand = func(args []string) {
-						if strings.HasPrefix(args[0], "EVAL") {
-							scripts.Add(1)
-						}
-					}
-				})
-				harness.Release(w, first)
-				callers.Wait()
-				got := float64(scripts.Load()) / (clients * grantsEach)
-				if w.Logf("%.1f scripts a grant", got); got < 2 || got > c.scriptsAGrant {
-					w.Errorf("want 2 to %v", c.scriptsAGrant)
-				}
-			})
-		})
-	}
-}
-
-// Most of a crowd polls, and the lock must not stand idle between their polls.
 func TestClientsThatComeTogetherAreServedWithLittleIdleTime(t *testing.T) {
 	for _, clients := range []int{40, 100} {
 		for _, hold := range []time.Duration{time.Millisecond, 5 * time.Millisecond} {
@@ -90,8 +36,7 @@ func TestClientsThatComeTogetherAreServedWithLittleIdleTime(t *testing.T) {
 						mutexes = append(mutexes, w.process().Mutex(name))
 					}
 					work := time.Duration(clients) * (hold + 2*roundTrip)
-					// The last poll alone can come as long after the work as that took.
-					w.wantTook("serving them", work/2, 3*work, func() {
+					w.wantTook("serving them", work/2, work+moment, func() {
 						harness.InParallel(w, clients, func(i int) error {
 							time.Sleep(time.Duration(i) * roundTrip)
 							return holdOnce(w.Context(), mutexes[i], hold, func() {})
@@ -103,9 +48,7 @@ func TestClientsThatComeTogetherAreServedWithLittleIdleTime(t *testing.T) {
 	}
 }
 
-// Java and earlier releases always listen, so to make room for them would be to
-// starve.
-func TestListenersThatNeverStandBackAreNoCrowd(t *testing.T) {
+func TestOtherListenersDoNotDelayAWaiter(t *testing.T) {
 	for label, open := range map[string]opener{"mutex": mutex("rw"), "writer": writer, "semaphore": semaphore("rw", 1)} {
 		t.Run(label, func(t *testing.T) {
 			simulate(t, 1, func(w *world) {

@@ -47,9 +47,15 @@ func (s *sweeper) isRunning() bool {
 }
 
 func (s *sweeper) run() {
+	suspected := map[string]bool{} // the locks that a Java writer seemed to await in the last round
 	for locks := s.take(); len(locks) > 0; locks = s.take() {
-		for _, terms := range locks {
-			s.sweep(terms)
+		for key, terms := range locks {
+			if s.sweep(terms, suspected[key]) && !suspected[key] {
+				suspected[key] = true
+				s.add(terms)
+			} else {
+				delete(suspected, key)
+			}
 		}
 		select {
 		case <-time.After(sweepPause):
@@ -68,16 +74,19 @@ func (s *sweeper) take() map[string]*lease.Terms {
 	return locks
 }
 
-func (s *sweeper) sweep(terms *lease.Terms) {
+// sweep goes through one lock, and reports whether a Java writer seems to wait for it.
+func (s *sweeper) sweep(terms *lease.Terms, suspected bool) (suspects bool) {
 	c := s.retry.Conn
 	r := script.Request{Conn: c, Kind: terms.Kind, Key: terms.Key, Permits: terms.Permits, Record: c.Evicts(terms.Key)}
-	for progress := script.NewSweep(); !progress.Done() && c.Unreachable(r.Key) == 0; {
+	for progress := script.NewSweep(suspected); !progress.Done() && c.Unreachable(r.Key) == 0; {
 		reply, _ := s.retry.Do(context.Background(), func() *conn.Call { return r.Sweep(progress) }) // this context never ends
 		if r.Record && lease.MayRefuseRecord(reply.Err) {
 			r.Record = false
 		} else {
 			progress = script.ParseSweep(reply.Call)
+			suspects = suspects || progress.Suspects
 		}
 		reply.Free()
 	}
+	return suspects
 }

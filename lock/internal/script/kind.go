@@ -26,7 +26,8 @@ type Kind struct {
 	Registers bool
 	// Ordered means that each waiter has its own place in Redis and its own channel.
 	Ordered bool
-	// Listed means that clients wait for it in the lock's wait list.
+	// Listed means that clients wait for it in the lock's wait list. If it is also
+	// Ordered, only its first waiter does, and under its own ID.
 	Listed bool
 	// Bare means that the lock is free whenever its key is absent, and that any
 	// waiter may have it. So a waiter need only watch the key, and a lease may
@@ -45,31 +46,31 @@ type Kind struct {
 }
 
 // files names the Lua of the operations that differ between kinds.
-type files struct{ acquire, resume, renew, count, check, release, revoke, sweep string }
+type files struct{ acquire, listed, resume, renew, count, check, release, revoke, sweep string }
 
 // The kinds.
 var (
 	Mutex = &Kind{
 		Mode: ModeMutex, Bare: true, Poll: time.Second, Listed: true, channel: mutexChannel,
-		files: files{"mutex/acquire", "mutex/resume", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
+		files: files{"mutex/acquire", "list/acquire", "mutex/resume", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
 	}
 	// Each poll renews a fair waiter's place, which lasts for 5 s.
 	Fair = &Kind{
-		Mode: ModeMutex, Registers: true, Ordered: true, Poll: 1500 * time.Millisecond, channel: mutexChannel,
-		files: files{"fair/acquire", "fair/resume", "any/renew", "any/count", "any/check", "fair/release", "any/revoke", ""},
+		Mode: ModeMutex, Listed: true, Registers: true, Ordered: true, Poll: 1500 * time.Millisecond, channel: mutexChannel,
+		files: files{"fair/acquire", "fair/listed", "fair/resume", "any/renew", "any/count", "any/check", "fair/release", "any/revoke", ""},
 	}
 	// Redisson's readers may set every reader's TTL to their own lease.
 	Read = &Kind{
 		Mode: ModeRead, Shared: true, Registers: true, Poll: time.Second, Trust: 30 * time.Second, channel: rwChannel,
-		files: files{"read/acquire", "", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
+		files: files{"read/acquire", "", "", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
 	}
 	Write = &Kind{
 		Mode: ModeWrite, Registers: true, Poll: time.Second, Listed: true, channel: rwChannel, suffix: writerSuffix,
-		files: files{"write/acquire", "", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
+		files: files{"write/acquire", "list/acquire", "", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
 	}
 	Semaphore = &Kind{
 		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Listed: true, channel: mutexChannel,
-		files: files{"semaphore/acquire", "", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
+		files: files{"semaphore/acquire", "list/acquire", "", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
 	}
 )
 
@@ -156,7 +157,7 @@ func (k *Kind) recipe(op operation) recipe {
 	case acquire:
 		return recipe{"acquire", k.files.acquire, "note/acquire", "record/acquire", "any/fenced"}
 	case listedAcquire:
-		return recipe{"acquire", k.files.acquire + " list/acquire", "note/acquire", "record/acquire", "any/fenced"}
+		return recipe{"acquire", k.files.acquire + " " + k.files.listed, "note/acquire", "record/acquire", "any/fenced"}
 	case leave:
 		return recipe{name: "leave", base: "list/leave"}
 	case purge:

@@ -34,6 +34,7 @@ type Answer struct {
 
 	Stands time.Duration // how long Busy can stay true with no message
 	Rank   int           // how many clients are ahead in the wait list
+	Queued bool          // it is a fair waiter behind others, and so has no Rank
 	Sweep  bool          // dead holders may be in the way
 }
 
@@ -42,7 +43,8 @@ type Answer struct {
 func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
 	switch v := call.Reply; {
 	case v.At(0).Str == "busy":
-		return Answer{Verdict: Busy, Stands: lifetime(v.At(1).Int), Sweep: v.At(2).Int == 1, Rank: int(v.At(3).Int)}, nil
+		rank := int(v.At(3).Int)
+		return Answer{Verdict: Busy, Stands: lifetime(v.At(1).Int), Sweep: v.At(2).Int == 1, Rank: max(rank, 0), Queued: rank < 0}, nil
 	case v.At(0).Str == "spent":
 		return Answer{Verdict: Spent}, call.Err
 	case call.Err != nil:
@@ -138,8 +140,8 @@ type Sweep struct {
 	Suspects bool
 }
 
-// NewSweep returns a sweep that has not begun.
-func NewSweep() Sweep { return Sweep{cursor: FirstCursor} }
+// NewSweep returns a sweep that has not begun. suspects is what the last one found.
+func NewSweep(suspects bool) Sweep { return Sweep{cursor: FirstCursor, Suspects: suspects} }
 
 // Done reports whether no step is left.
 func (s Sweep) Done() bool { return s.cursor == "" && len(s.readers) == 0 }

@@ -141,7 +141,8 @@ func (r *Request) ReadQueue() *conn.Call {
 	return r.command("LRANGE", related(queueKey, r.Key), "0", "-1")
 }
 
-// ReadWaitList reads the clients in the wait list, oldest first. Each is an [ID.Client].
+// ReadWaitList reads the wait list, oldest first. Each entry is an [ID.Client], or the
+// ID of the first fair waiter.
 func (r *Request) ReadWaitList() *conn.Call {
 	return r.command("ZRANGE", related(waitListKey, r.Key), "0", "-1")
 }
@@ -256,7 +257,11 @@ func (r *Request) encodeArg(call *conn.Call, name, serial string) {
 	case "field":
 		call.Arg(r.ID.Client, serial, r.Kind.suffix)
 	case "place":
-		call.Arg(r.Place)
+		if r.Kind.Ordered {
+			call.Arg(r.ID.Client, serial)
+		} else {
+			call.Arg(r.Place)
+		}
 	case "waited":
 		call.Int(millis(r.Waited))
 	case "other":

@@ -93,9 +93,9 @@ func TestFairUnlockWakesPlainWaiters(t *testing.T) {
 	tr := newTrial(t, Fair)
 	plain := tr.listen(Mutex.LockChannel(tr.Key))
 	tr.wantVerdict(&tr.Request, Granted)
-	for serial, want := range []int{0, 1, 1} {
-		if got := tr.answer(tr.permits(uint64(10+serial), 1)); got.Rank != want {
-			t.Errorf("fair waiter %d got %+v, want the rank %d", serial, got, want)
+	for serial, want := range []bool{false, true, true} {
+		if got := tr.answer(tr.permits(uint64(10+serial), 1)); got.Queued != want {
+			t.Errorf("fair waiter %d got %+v, want Queued to be %v", serial, got, want)
 		}
 	}
 	tr.wantFate(Live, tr.Release())
@@ -104,9 +104,7 @@ func TestFairUnlockWakesPlainWaiters(t *testing.T) {
 
 // sweep sends the first step of a sweep, and reports whether it suspects a Java writer.
 func (tr *trial) sweep(suspects bool) bool {
-	s := NewSweep()
-	s.Suspects = suspects
-	return ParseSweep(tr.send(tr.Sweep(s))).Suspects
+	return ParseSweep(tr.send(tr.Sweep(NewSweep(suspects)))).Suspects
 }
 
 // enterAsJava does what a Java reader's lock or renewal does to the Hash.

@@ -25,9 +25,11 @@ const (
 
 // place is a queue's standing among other clients. It has two subscriptions. On its own
 // channel, the wait list says when it nears the front. On the lock's channel, which it
-// needs only from then on, holders announce their releases. A fair waiter's own channel
-// and rank are those of Redisson's queue. A confirmation counts as a message, so nothing
-// is missed before a subscription starts or while it is broken.
+// needs only from then on, holders announce their releases. A confirmation counts as a
+// message, so nothing is missed before a subscription starts or while it is broken.
+//
+// A fair waiter has a queue to itself. Its own channel is that of Redisson's queue, and it
+// has to do with the wait list only once it is first there.
 type place struct {
 	contendedUntil time.Time
 	avoidUntil     time.Time
@@ -45,6 +47,9 @@ type place struct {
 	joinedAt time.Time // zero until a listed try is refused
 	triedAt  time.Time // when the last listed try began
 
+	fairID   script.ID // a fair waiter's name, once it has been refused
+	isQueued bool      // it is a fair waiter behind others
+
 	news
 }
 
@@ -60,18 +65,30 @@ var noNews = news{calledTo: math.MaxInt}
 
 func (q *queue) isListening() bool { return q.unlisten != nil }
 
-func (q *queue) isContended() bool { return time.Now().Before(q.contendedUntil) }
+func (q *queue) isContended() bool {
+	return !q.contendedUntil.IsZero() && time.Now().Before(q.contendedUntil)
+}
 
-// usesList reports whether the queue's callers can wait in the list. Fair waiters have
-// Redisson's queue, and readers take turns with writers.
+// usesList reports whether the queue's callers can wait in the list. Readers do not,
+// since they take turns with writers.
 func (q *queue) usesList() bool {
-	return q.kind.Listed && q.only == nil && !q.quorum && !time.Now().Before(q.avoidUntil)
+	waitsInLine := q.only == nil || q.only.waitsFairly()
+	return q.kind.Listed && waitsInLine && !q.quorum && !time.Now().Before(q.avoidUntil)
+}
+
+// wantsList reports whether the next try is to go through the list.
+func (q *queue) wantsList() bool {
+	if q.kind.Ordered { // a poll only keeps its place in the queue, and must stay cheap
+		return q.usesList() && (!q.isQueued || q.mustAsk)
+	}
+	return q.reachable && (q.listed || q.isContended())
 }
 
 // nextPlace returns the Place and Waited of the try that is about to begin.
 func (q *queue) nextPlace() (place string, waited time.Duration) {
+	wanted := q.wantsList()
 	q.news = noNews
-	if !q.reachable || !q.listed && !q.isContended() {
+	if !wanted {
 		return "", 0
 	}
 	q.listed, q.triedAt = true, time.Now()
@@ -84,14 +101,16 @@ func (q *queue) nextPlace() (place string, waited time.Duration) {
 // refused takes a refusal of t, whose queue goes on waiting.
 func (q *queue) refused(t *Ticket, miss lease.Miss) {
 	q.rank = min(miss.Refusal.Rank, q.calledTo)
+	q.isQueued = miss.Refusal.Queued
 	if t.isListed {
-		q.listed, q.strayTry = true, q.strayTry || q.asking > 0
-		if q.joinedAt.IsZero() {
-			q.joinedAt = time.Now()
-		}
+		q.listed, q.strayTry = !q.isQueued, q.strayTry || q.asking > 0
+	}
+	if q.joinedAt.IsZero() && (t.isListed || q.kind.Ordered) {
+		q.joinedAt = time.Now()
 	}
 	switch {
 	case q.kind.Ordered:
+		q.fairID = miss.ID
 		q.subscribeOwn(script.FairChannel(q.key, miss.ID))
 	case q.usesList():
 		q.contendedUntil = time.Now().Add(memory)
@@ -99,7 +118,7 @@ func (q *queue) refused(t *Ticket, miss lease.Miss) {
 		q.countOthers(miss.Refusal.Rank)
 	}
 	// The client behind the head listens already, so that a hand-over needs no subscription.
-	if q.rank == 0 || q.rank == 1 && !q.kind.Ordered {
+	if q.rank <= 1 && !q.isQueued {
 		q.listen()
 	} else {
 		q.stopListening()
@@ -122,7 +141,9 @@ func (q *queue) listFailed(t *Ticket, err error) bool {
 		return false
 	}
 	q.leaveList()
-	q.unsubscribeOwn()
+	if !q.kind.Ordered {
+		q.unsubscribeOwn()
+	}
 	q.avoidUntil = time.Now().Add(avoidance)
 	return true
 }
@@ -130,7 +151,7 @@ func (q *queue) listFailed(t *Ticket, err error) bool {
 // prepareToJoin subscribes a client whose release was heard, so that its next try goes
 // behind those who heard it.
 func (q *queue) prepareToJoin() {
-	if q.hangUp == nil && !q.contendedUntil.IsZero() && q.isContended() && q.usesList() {
+	if q.hangUp == nil && q.isContended() && q.usesList() {
 		q.subscribeOwn(script.PlaceChannel(q.key, q.room.id))
 		q.subscribeBy = q.holdTriesFor(subscribeWait)
 	}
@@ -156,7 +177,7 @@ func (q *queue) called(message string) {
 	if q.hangUp == nil {
 		return
 	}
-	q.reachable, q.subscribeBy = q.kind.Listed, time.Time{}
+	q.reachable, q.subscribeBy = true, time.Time{}
 	switch {
 	case !q.hasCallers():
 		if message != "" {
@@ -220,7 +241,7 @@ func (q *queue) announced(message string) {
 
 // leaveList takes the client out of the list, so that nobody waits for it.
 func (q *queue) leaveList() {
-	if q.listed {
+	if q.listed && (!q.kind.Ordered || q.fairID != script.ID{}) {
 		q.sendLeave()
 	}
 	q.listed, q.rank, q.joinedAt = false, 0, time.Time{}
@@ -241,7 +262,7 @@ func (q *queue) sendLeave() {
 	}
 	room.leaving++
 	room.leftAt = time.Now()
-	r := script.Request{Conn: room.retry.Conn, Kind: q.kind, Key: q.key, Place: room.id}
+	r := script.Request{Conn: room.retry.Conn, Kind: q.kind, Key: q.key, Place: room.id, ID: q.fairID}
 	go r.Conn.Send(r.Leave(), func(*conn.Call) { // which may be called at once, and needs the mutex
 		room.mu.Lock()
 		defer room.mu.Unlock()

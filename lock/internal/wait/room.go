@@ -71,6 +71,13 @@ func (r *Room) usersOf(key string) *atomic.Int32 {
 	return &r.users[maphash.String(r.seed, key)%uint64(len(r.users))]
 }
 
+func (r *Room) isContended(n name) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	q := r.queues[n]
+	return q != nil && q.isContended()
+}
+
 // Close fails every caller that waits, and all that come later.
 func (r *Room) Close() {
 	r.mu.Lock()
@@ -126,10 +133,10 @@ func (r *Room) handOn(n name, b *lease.Baton) (accepted bool, told *queue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	q := r.queues[n]
-	if q == nil || q.kind.Shared {
+	if q == nil || !q.kind.Listed {
 		return false, nil
 	}
-	if q.offer(b) {
+	if q.kind.Bare && q.offer(b) {
 		return true, nil
 	}
 	q.releasing++
@@ -154,7 +161,7 @@ func (r *Room) freed(n name, told *queue, listeners int) {
 	if q == nil {
 		return
 	}
-	if q.usesList() {
+	if q.usesList() && !q.kind.Ordered {
 		q.releasedTo(max(listeners, 0))
 	}
 	if q.hasCallers() {

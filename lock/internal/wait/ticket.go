@@ -96,6 +96,8 @@ func (t *Ticket) Next(ctx context.Context, last lease.Miss) (lease.Turn, error) 
 
 func (t *Ticket) sharesQueue() bool { return !t.Alone && t.Wait > 0 && !t.Terms.Kind.Ordered }
 
+func (t *Ticket) waitsFairly() bool { return !t.Alone && t.Wait > 0 && t.Terms.Kind.Ordered }
+
 func (t *Ticket) weight() int { return max(t.Terms.Weight, 1) }
 
 // maySkipQueue reports whether the first try can go at once, because it passes nobody.
@@ -103,10 +105,11 @@ func (t *Ticket) maySkipQueue() bool {
 	if t.room.closed.Load() {
 		return false
 	}
+	users := t.room.usersOf(t.Terms.Key)
 	if !t.sharesQueue() {
-		return true
+		return !t.waitsFairly() || users.Load() == 0 || !t.room.isContended(nameOf(t.Terms, false))
 	}
-	if users := t.room.usersOf(t.Terms.Key); users.CompareAndSwap(0, 1) {
+	if users.CompareAndSwap(0, 1) {
 		t.users = users
 	}
 	return t.users != nil
@@ -205,6 +208,9 @@ func (t *Ticket) leaveLocked() {
 		t.queue.strayTry = true
 	}
 	if t.asking || t.element != nil {
+		if t.weight() > 1 && t.queue.first() == t { // the next caller may need fewer permits
+			t.queue.limit = max(t.queue.limit, 1)
+		}
 		t.queue.remove(t)
 	}
 }

@@ -1,8 +1,11 @@
 -- Takes a fair mutex. A refused caller joins the queue if it will wait. It must ask
--- again before PATIENCE is over, which refreshes its deadline. The rank in a refusal is
--- 0 for the first waiter, and 1 for any other.
+-- again before PATIENCE is over, which refreshes its deadline. The wait list may have
+-- reserved the mutex for a client that waits without Fair.
 -- needs: fair/java lib/refusal lib/prolong
 -- shared: ttl waits
+-- optional: reserved
+
+local QUEUED = -1 -- the rank of any waiter but the first
 
 -- refusals has, by lock, what this run's last waiter was told and found. The same
 -- is true for all who are queued behind the first, so each of them costs one command.
@@ -38,7 +41,7 @@ end
 local function run()
   local found = refusals[lock]
   if found and found.first ~= field and redis.call('ZADD', deadlines, 'XX', 'CH', deadlineIn(found), field) == 1 then
-    return refusal(found.stands, false, 1)
+    return refusal(found.stands, false, QUEUED)
   end
   local left = redis.call('PTTL', lock)
   if left ~= -2 and redis.call('HEXISTS', lock, field) == 1 then -- an earlier try's reply was lost
@@ -46,7 +49,8 @@ local function run()
     return 0
   end
   local first, deadline = head()
-  if left == -2 and (not first or first == field) then
+  local isFirst = not first or first == field
+  if left == -2 and isFirst and (reserved or 0) == 0 then
     redis.call('HSET', lock, field, '1')
     redis.call('PEXPIRE', lock, ttl)
     if first then
@@ -56,12 +60,12 @@ local function run()
     refusals[lock] = nil
     return 0
   end
-  if left == -2 and isJava(first) then -- the last message may have gone to a dead waiter
+  if left == -2 and not isFirst and isJava(first) then -- the last message may have gone to a dead waiter
     wake(first)
   end
-  local stands = left == -2 and deadline - millis() or left
+  local stands = left == -2 and not isFirst and deadline - millis() or left
   if waits == 'yes' then
     enqueue(left, first, stands)
   end
-  return refusal(stands, false, first and first ~= field and 1)
+  return refusal(stands, false, not isFirst and QUEUED)
 end

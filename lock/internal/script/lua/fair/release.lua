@@ -15,8 +15,9 @@ local function run()
       announce(before, left)
     end
   end
-  if fate ~= GONE then -- those who wait for the name without Fair listen here
-    publish(tagged('redisson_lock__channel:'), '0')
+  if fate == GONE then
+    return GONE
   end
-  return fate
+  local heard = publish(tagged('redisson_lock__channel:'), '0') -- for those who wait without Fair
+  return fate == LIVE and LIVE + heard or fate
 end

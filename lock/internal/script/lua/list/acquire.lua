@@ -3,10 +3,11 @@
 --
 -- A refused client joins the list, and one that is granted leaves it. waited is how many
 -- ms ago it first joined, or 0. With that, a client that has lost its entry gets its
--- place back. A semaphore defines spare, and leaves the reserved permits untaken.
+-- place back. A semaphore defines spare, and a fair mutex has a queue. Both leave untaken
+-- what is reserved for those ahead.
 -- needs: list/list lib/clock lib/refusal
 -- args: waited
--- optional: spare weight reserved
+-- optional: spare weight queue reserved
 
 local GRACE, SLOW_GRACE = 250, 1000 -- the ms for which the head may leave a free lock untaken
 local KEEP = 120000 -- the list's TTL; a waiter asks again before that is over
@@ -78,7 +79,7 @@ end
 -- wherever that cannot take what others wait for, because that also recognises a grant
 -- whose reply was lost, and notices dead holders.
 local function askBehind(rank)
-  if spare then
+  if spare or queue then
     reserved = need(rank)
   elseif redis.call('PTTL', lock) == -2 then
     return refusal(-1)
@@ -99,7 +100,7 @@ local function served(rank, room)
       break
     end
   end
-  return math.max(0, room - redis.call('ZCARD', list))
+  return math.floor(room / (redis.call('ZCARD', list) + 1))
 end
 
 local function try()

@@ -9,6 +9,7 @@
 --   need    how many permits the head waits for
 --   called  when the head was first found to leave the lock free
 --   slow    set if the head was dropped for that before, and has come back
+-- needs: lib/tagged
 -- keys: lock list frontState
 -- shared: mode
 -- args: place
@@ -35,7 +36,8 @@ end
 
 -- call sends a client a message, and reports whether it is still subscribed.
 local function call(client, message)
-  local channel = list .. ':' .. client
+  local isFairWaiter = string.sub(client, -1) ~= ':' -- it goes by its ID, and has a channel already
+  local channel = (isFairWaiter and tagged('redisson_lock__channel:') or list) .. ':' .. client
   return mode == 'cluster' and redis.pcall('SPUBLISH', channel, message) == 1 or redis.call('PUBLISH', channel, message) > 0
 end
 

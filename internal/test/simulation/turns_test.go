@@ -1,0 +1,400 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/lock"
+)
+
+// These tests are about the wait list: who is served when, and what that costs.
+
+// far is the latency, one way, of a client that is far from Redis.
+const far = 3 * time.Millisecond
+
+// listedKinds all lock the name "rw".
+var listedKinds = map[string]opener{
+	"mutex":     mutex("rw"),
+	"fenced":    mutex("rw", lock.Fenced(), lock.Note("note")),
+	"writer":    writer,
+	"semaphore": semaphore("rw", 1),
+}
+
+func everyListedKind(t *testing.T, test func(*world, opener)) {
+	t.Helper()
+	for label, open := range listedKinds {
+		t.Run(label, func(t *testing.T) {
+			t.Parallel()
+			simulate(t, 1, func(w *world) { test(w, open) })
+		})
+	}
+}
+
+func (w *world) processAt(oneWay time.Duration) *process {
+	p := w.process()
+	w.locked(func() { p.latency = oneWay })
+	return p
+}
+
+// commands counts, from now on, the commands of clients whose names begin so.
+func (w *world) commands(prefixes ...string) (count func() int) {
+	n := 0
+	w.locked(func() {
+		w.servers[0].onCommand = func(args []string) {
+			if slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(args[0], prefix) }) {
+				n++
+			}
+		}
+	})
+	return func() (now int) {
+		w.locked(func() { now = n })
+		return now
+	}
+}
+
+// rotation is callers that take their locks over and over.
+type rotation struct {
+	world   *world
+	callers sync.WaitGroup
+	stop    context.CancelFunc
+
+	mu     sync.Mutex
+	grants []int // who had each
+	passed int   // the most grants that one caller had while another waited
+}
+
+func (w *world) rotate(hold time.Duration, mutexes ...*lock.Mutex) *rotation {
+	ctx, stop := context.WithCancel(w.Context())
+	r := &rotation{world: w, stop: stop}
+	for i, m := range mutexes {
+		r.callers.Go(func() {
+			for ctx.Err() == nil {
+				asked := r.count()
+				if err := holdOnce(ctx, m, hold, func() { r.granted(i, asked) }); err != nil && ctx.Err() == nil {
+					w.Error(err)
+					return
+				}
+			}
+		})
+	}
+	return r
+}
+
+func (r *rotation) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.grants)
+}
+
+func (r *rotation) granted(caller, asked int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	others := map[int]int{}
+	for _, other := range r.grants[asked:] {
+		others[other]++
+		r.passed = max(r.passed, others[other])
+	}
+	r.grants = append(r.grants, caller)
+}
+
+// await lets n more grants be made, and returns who had them.
+func (r *rotation) await(n int) []int {
+	r.world.Helper()
+	from := r.count()
+	for last, since := from, time.Now(); last < from+n; time.Sleep(time.Millisecond) {
+		if now := r.count(); now > last {
+			last, since = now, time.Now()
+		} else if time.Since(since) > 2*defaultLease {
+			r.stop()
+			r.world.Fatalf("no grant after the first %d", now)
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.grants[from : from+n]
+}
+
+// finish stops the callers. Nothing may be left of their waiting soon after.
+func (r *rotation) finish() {
+	w := r.world
+	w.Helper()
+	r.stop()
+	r.callers.Wait()
+	w.wantNoKeysAfter(pollPeriod + 20*moment)
+	w.locked(func() {
+		channels := slices.DeleteFunc(w.servers[0].Channels(), func(c string) bool { return c == "__redis__:invalidate" })
+		harness.Equal(w, "channels", "", strings.Join(channels, " "))
+	})
+}
+
+// wantShares checks that each of n callers had at least least times an equal share.
+func (w *world) wantShares(grants []int, n int, least float64) {
+	w.Helper()
+	counts := make([]int, n)
+	for _, caller := range grants {
+		counts[caller]++
+	}
+	share := float64(slices.Min(counts)*n) / float64(len(grants))
+	if w.Logf("the least share is %.2f", share); share < least {
+		w.Errorf("want at least %v; the callers had %v", least, counts)
+	}
+}
+
+func TestNoClientHasMoreThanTwoTurnsWhileAnotherWaits(t *testing.T) {
+	for _, hold := range []time.Duration{5 * time.Millisecond, 50 * time.Millisecond, 300 * time.Millisecond, 2 * time.Second} {
+		for _, clients := range []int{2, 3, 6} {
+			t.Run(fmt.Sprint(clients, " hold for ", hold), func(t *testing.T) {
+				everyListedKind(t, func(w *world, open opener) {
+					var mutexes []*lock.Mutex
+					for i := range clients {
+						p := w.processAt([]time.Duration{latency, far}[i%2])
+						first := w.take(p.Mutex("elsewhere")) // so that it has all its connections
+						waiter := w.wait(p.Mutex("elsewhere"))
+						time.Sleep(20 * far)
+						harness.Release(w, first)
+						harness.Release(w, waiter.Held(w))
+						mutexes = append(mutexes, open(p))
+					}
+					first := w.take(open(w.process()))
+					r := w.rotate(hold, mutexes...)
+					time.Sleep(20 * far)
+					harness.Release(w, first)
+					w.wantShares(r.await(10*clients), clients, 0.7)
+					if r.finish(); r.passed > 2 {
+						w.Errorf("a client had %d turns while another waited: %v", r.passed, r.grants)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestAFarClientIsServedBesideABacklog(t *testing.T) {
+	const hold = 300 * time.Millisecond
+	everyListedKind(t, func(w *world, open opener) {
+		m := open(w.process())
+		r := w.rotate(hold, m, m, m, m)
+		r.await(3)
+		w.wantTook("the far client's turn", 0, 2*hold, func() {
+			harness.Must(w, holdOnce(w.Context(), open(w.processAt(far)), 0, func() {}))
+		})
+		r.finish()
+	})
+}
+
+func TestACrowdSharesALockEquallyAndCheaply(t *testing.T) {
+	for _, c := range []struct {
+		kind    string
+		clients int
+		hold    time.Duration
+	}{
+		{"mutex", 10, 0}, {"writer", 10, 100 * time.Millisecond}, {"semaphore", 10, time.Millisecond},
+		{"mutex", 50, 100 * time.Millisecond}, {"writer", 50, 10 * time.Millisecond}, {"semaphore", 50, 100 * time.Millisecond},
+		{"mutex", 500, time.Millisecond}, {"writer", 300, 100 * time.Millisecond},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Parallel()
+			simulate(t, 1, func(w *world) {
+				var mutexes []*lock.Mutex
+				for range c.clients {
+					mutexes = append(mutexes, listedKinds[c.kind](w.process()))
+				}
+				r := w.rotate(c.hold, mutexes...)
+				r.await(c.clients / 2)
+				scripts, n := w.commands("EVAL"), max(c.clients, 400/c.clients*c.clients)
+				w.wantShares(r.await(n), c.clients, 0.7)
+				each := float64(scripts()) / float64(n)
+				if w.Logf("%.1f scripts a grant", each); each < 2 || each > 6 {
+					w.Error("want 2 to 6")
+				}
+				r.finish()
+			})
+		})
+	}
+}
+
+func TestTheFirstWaiterCannotHoldUpTheOthers(t *testing.T) {
+	for label, c := range map[string]struct {
+		strike func(w *world, p *process, giveUp func())
+		delay  time.Duration
+	}{
+		"gives up": {func(_ *world, _ *process, giveUp func()) { giveUp() }, moment},
+		"closes":   {func(_ *world, p *process, _ func()) { p.close() }, moment},
+		"killed":   {func(_ *world, p *process, _ func()) { p.die() }, 1500 * time.Millisecond},
+		"frozen":   {func(w *world, p *process, _ func()) { w.locked(func() { p.stalls = [2]int{1, 1} }) }, 1500 * time.Millisecond},
+	} {
+		for _, idle := range []time.Duration{0, time.Minute} {
+			t.Run(fmt.Sprint(label, " after ", idle), func(t *testing.T) {
+				everyListedKind(t, func(w *world, open opener) {
+					holder, doomed := w.take(open(w.process())), w.process()
+					ctx, giveUp := context.WithCancel(w.Context())
+					defer giveUp()
+					// Both move up from far back, where they hardly poll.
+					var ahead []*harness.Waiter
+					for range 8 {
+						ahead = append(ahead, w.wait(open(w.process())))
+					}
+					harness.Wait(ctx, open(doomed))
+					time.Sleep(moment)
+					next := w.wait(open(w.process()))
+					for _, waiter := range ahead {
+						harness.Release(w, holder)
+						holder = waiter.Held(w)
+					}
+					time.Sleep(idle + moment)
+					c.strike(w, doomed, giveUp)
+					time.Sleep(roundTrip)
+					w.wantTook("the next waiter's grant", 0, c.delay, func() {
+						harness.Release(w, holder)
+						next.Held(w)
+					})
+				})
+			})
+		}
+	}
+}
+
+func TestAClientSlowerThanItsGraceIsServed(t *testing.T) {
+	everyListedKind(t, func(w *world, open opener) {
+		r := w.rotate(400*time.Millisecond, open(w.process()), open(w.process()), open(w.processAt(350*time.Millisecond)))
+		w.wantShares(r.await(60), 3, 0.3)
+		r.stop()
+		r.callers.Wait()
+	})
+}
+
+func TestFairAndPlainWaitersShareAName(t *testing.T) {
+	for _, c := range [][2]int{{4, 1}, {1, 4}, {1, 1}, {5, 5}} {
+		for _, fairLatency := range []time.Duration{latency / 2, 2 * latency} {
+			t.Run(fmt.Sprint(c[0], " fair at ", fairLatency, " and ", c[1], " plain"), func(t *testing.T) {
+				t.Parallel()
+				simulate(t, 1, func(w *world) {
+					var mutexes []*lock.Mutex
+					for range c[0] {
+						mutexes = append(mutexes, w.processAt(fairLatency).Mutex(name, lock.Fair()))
+					}
+					for range c[1] {
+						mutexes = append(mutexes, w.process().Mutex(name))
+					}
+					r := w.rotate(10*time.Millisecond, mutexes...)
+					w.wantShares(r.await(400), len(mutexes), 0.5)
+					r.finish()
+				})
+			})
+		}
+	}
+}
+
+func TestAHeavyCallerIsServedAsOftenAsLightOnes(t *testing.T) {
+	const light = 100
+	for _, clients := range []int{1, 4, light + 1} {
+		t.Run(fmt.Sprint("clients=", clients), func(t *testing.T) {
+			t.Parallel()
+			simulate(t, 1, func(w *world) {
+				var processes []*process
+				for range clients {
+					processes = append(processes, w.process())
+				}
+				mutexes := []*lock.Mutex{processes[0].Semaphore(name, 64, lock.Weight(8))}
+				for i := 1; i <= light; i++ {
+					mutexes = append(mutexes, processes[i%clients].Semaphore(name, 64))
+				}
+				r := w.rotate(100*time.Millisecond, mutexes...)
+				r.await(light)
+				w.wantShares(r.await(10*len(mutexes)), len(mutexes), 0.8)
+				r.finish()
+			})
+		})
+	}
+}
+
+func TestAllIsServedThoughEachMemberHasALongList(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		var mutexes []*lock.Mutex
+		for i := range 16 {
+			mutexes = append(mutexes, w.process().Mutex([]string{"a", "b"}[i%2]))
+		}
+		r, p := w.rotate(500*time.Millisecond, mutexes...), w.process()
+		r.await(len(mutexes))
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+		defer cancel()
+		harness.Must(w, holdOnce(ctx, lock.All(p.Mutex("a"), p.Mutex("b")), 0, func() {}))
+		r.finish()
+	})
+}
+
+func TestWaitersRejoinAListThatWasEvicted(t *testing.T) {
+	const clients = 6
+	everyListedKind(t, func(w *world, open opener) {
+		var mutexes []*lock.Mutex
+		for range clients {
+			mutexes = append(mutexes, open(w.process()))
+		}
+		r := w.rotate(100*time.Millisecond, mutexes...)
+		r.await(2 * clients)
+		w.redis("DEL", "holdfast_waiters:{rw}")
+		r.await(80)
+		w.wantShares(r.await(5*clients), clients, 0.8)
+		r.finish()
+	})
+}
+
+func TestIdleWaitersKeepTheirOrderQuietly(t *testing.T) {
+	const waiters, idle = 5, 10 * time.Minute
+	everyListedKind(t, func(w *world, open opener) {
+		holder := w.take(open(w.process()))
+		commands := w.commands("EVAL", "PTTL")
+		time.Sleep(idle)
+		holders := commands()
+
+		var queue []*harness.Waiter
+		for range waiters {
+			queue = append(queue, w.wait(open(w.process())))
+		}
+		commands = w.commands("EVAL", "PTTL")
+		time.Sleep(idle)
+		// A mutex's waiter looks once for each renewal, and keeps the list alive. Others poll.
+		period := pollPeriod
+		if status, _ := open(w.process()).Status(w.Context()); status.Kind == lock.KindMutex {
+			period = defaultLease / 3
+		}
+		each := float64(commands()-holders) / waiters / float64(idle/period)
+		if w.Logf("%.2f commands each %v", each, period); each > 1.02 {
+			w.Error("want at most 1")
+		}
+		for _, waiter := range queue {
+			harness.Release(w, holder)
+			holder = waiter.Held(w)
+		}
+	})
+}
+
+func TestALockCostsWhatItDidOnceContentionIsOver(t *testing.T) {
+	everyListedKind(t, func(w *world, open opener) {
+		p := w.process()
+		cycle := func() (sent []string) {
+			w.locked(func() {
+				w.servers[0].onCommand = func(args []string) {
+					if args[0] == "EVALSHA" || strings.HasSuffix(args[0], "SUBSCRIBE") {
+						sent = append(sent, strings.Join(args[:3], " "))
+					}
+				}
+			})
+			harness.Release(w, w.take(open(p)))
+			w.commands()
+			return sent
+		}
+		before := cycle()
+		r := w.rotate(moment, open(p), open(w.process()))
+		r.await(20)
+		r.finish()
+		harness.Equal(w, "the scripts, and how many keys they have", before, cycle())
+		harness.Equal(w, "the number of commands", 2, len(before))
+	})
+}

@@ -1,0 +1,22 @@
+-- If others wait for the name without Fair, the first fair waiter takes a place in their
+-- wait list, dated from when it began to wait. So neither side can starve the other. The
+-- later fair waiters stay out of the list, and a fair waiter never begins one.
+-- needs: list/acquire
+
+local listed = run
+
+local function run()
+  reserved = 0
+  if redis.call('EXISTS', list) == 0 then
+    return unlisted()
+  end
+  local first = head()
+  if not first or first == field then
+    return listed()
+  end
+  local rank = redis.call('ZRANK', list, place)
+  if rank then -- it was taken for dead, and has lost its place in the queue
+    advance(rank, ASK)
+  end
+  return unlisted()
+end

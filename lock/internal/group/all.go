@@ -60,7 +60,8 @@ func (g *Group) takeAll(ctx context.Context, maxWait time.Duration) (single.Hold
 
 // collect takes every member. It waits for them only in order, and tries those after each
 // wait all at once. While it holds one, it waits for the next only briefly, since a Java
-// service may take them in another order.
+// service may take them in another order. That limit grows as the call goes on, or it could
+// never outlast a long wait list.
 func (g *Group) collect(ctx context.Context, s *set, b budget) error {
 	rest, timeout, tries := g.Members, wait.Forever, maxTries
 	for len(rest) > 0 {
@@ -69,7 +70,7 @@ func (g *Group) collect(ctx context.Context, s *set, b budget) error {
 			return err
 		}
 		s.add(hold)
-		rest, timeout = rest[1:], time.Second+rand.N(time.Second)
+		rest, timeout = rest[1:], time.Second+rand.N(time.Second)+time.Since(b.began)
 		if len(rest) < 2 {
 			continue
 		}

@@ -172,7 +172,9 @@ func describe(ctx context.Context, l *single.Lock, snapshot *script.Snapshot) (S
 		s.Queue = append(s.Queue, waiter.Str)
 	}
 	for _, client := range values[2].Elems {
-		s.Waiters = append(s.Waiters, strings.TrimSuffix(client.Str, ":"))
+		if name, isClient := strings.CutSuffix(client.Str, ":"); isClient { // or else it is in Queue
+			s.Waiters = append(s.Waiters, name)
+		}
 	}
 	for i, note := range values[3:] {
 		s.Holders[i].Note, s.Holders[i].Since = script.ParseNote(note)

@@ -41,6 +41,7 @@ type Turn struct {
 	// a grant into a refusal. Waited is how long the client has been in that list.
 	Place  string
 	Waited time.Duration
+	Woken  bool // the try answers a message
 }
 
 // Miss says why a try did not get the lock.
@@ -168,7 +169,7 @@ func (c *claim) newCall(r *script.Request, turn Turn) (call *conn.Call) {
 		call = r.Resume()
 	default:
 		r.Other, r.Waits, r.Followed = c.origin.Outer, turn.Waits, turn.Followed
-		r.Place, r.Waited = turn.Place, turn.Waited
+		r.Place, r.Waited, r.Woken = turn.Place, turn.Waited, turn.Woken
 		call = r.Acquire()
 	}
 	// Package conn holds the call back during a quarantine, and if the server turns

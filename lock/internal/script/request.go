@@ -26,6 +26,7 @@ type Request struct {
 	Waits    bool          // the caller will wait if it is refused
 	Place    string        // if set, the client waits in the lock's wait list under this name
 	Waited   time.Duration // since the client first joined that list, or 0
+	Woken    bool          // the try answers a message, so a refusal is a lost race
 	Followed bool          // more of this client's waiters are behind it
 	Other    string        // another hold's field
 	Steady   bool          // no longer TTL was ever asked for
@@ -37,8 +38,8 @@ type Request struct {
 	suspects         bool
 }
 
-// Acquire asks for a hold of TTL. It reads Waits, Place, Waited, Followed and, for a
-// nested hold, Other. See [ParseAnswer].
+// Acquire asks for a hold of TTL. It reads Waits, Place, Waited, Woken, Followed and,
+// for a nested hold, Other. See [ParseAnswer].
 func (r *Request) Acquire() *conn.Call {
 	if r.Place != "" {
 		return r.call(listedAcquire, conn.Confirmed)
@@ -262,6 +263,8 @@ func (r *Request) encodeArg(call *conn.Call, name, serial string) {
 		} else {
 			call.Arg(r.Place)
 		}
+	case "woken":
+		call.Arg(yesOrNo(r.Woken))
 	case "waited":
 		call.Int(millis(r.Waited))
 	case "other":

@@ -58,6 +58,7 @@ type place struct {
 type news struct {
 	mustAsk  bool // it was told to
 	released bool // a release was announced, after any grant that the list told of
+	woken    bool // a message, and not just a confirmation, has told it to ask
 	calledTo int  // the best rank that the list has told of
 }
 
@@ -189,6 +190,7 @@ func (q *queue) called(message string) {
 	case message == script.CallNext:
 		q.moveUp(1)
 	case message != "" || !q.confirming || q.rank > 0: // or else the other confirmation follows
+		q.woken = q.woken || message != ""
 		q.mayBeFree()
 	default:
 		q.signalFirst()
@@ -230,6 +232,7 @@ func (q *queue) announced(message string) {
 	switch {
 	case q.rank == 0:
 		if message != "" {
+			q.woken = true
 			q.payGap()
 		}
 		q.limit = max(q.limit, 1)

@@ -27,6 +27,7 @@ type queue struct {
 	room *Room
 
 	waiting    list.List // of *Ticket, oldest first; a ticket is taken out while it asks
+	arrivals   uint64
 	asking     int
 	askedFor   int       // the permits that those tries ask for, or else 1 each
 	limit      int       // how many may be asked for at once; 0 while the lock is taken to be busy
@@ -132,10 +133,12 @@ func (q *queue) first() *Ticket {
 
 // admit adds a new ticket.
 func (q *queue) admit(t *Ticket, hasAsked bool) {
-	if hasAsked {
+	if hasAsked { // nobody wanted the name when it came, so its arrival stays 0
 		q.beginTry(t)
 		return
 	}
+	q.arrivals++
+	t.arrival = q.arrivals
 	q.prepareToJoin()
 	isStale := q.lastAt.Before(t.began.Add(-fresh))
 	isEmpty := !q.hasCallers()
@@ -179,6 +182,7 @@ func (q *queue) ask(t *Ticket) lease.Turn {
 	}
 	turn := lease.Turn{Baton: q.baton, Waits: t.Wait > 0, Followed: q.waiting.Len() > 0}
 	if q.baton == nil {
+		turn.Woken = q.woken
 		turn.Place, turn.Waited = q.nextPlace()
 	}
 	t.isListed, q.baton = turn.Place != "", nil
@@ -202,7 +206,7 @@ func (q *queue) endTry(t *Ticket) {
 func (q *queue) requeue(t *Ticket) {
 	q.endTry(t)
 	for e := q.waiting.Front(); e != nil; e = e.Next() {
-		if !e.Value.(*Ticket).began.Before(t.began) {
+		if e.Value.(*Ticket).arrival > t.arrival {
 			t.element = q.waiting.InsertBefore(t, e)
 			return
 		}

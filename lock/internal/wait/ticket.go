@@ -41,6 +41,7 @@ type Ticket struct {
 type entry struct {
 	queue   *queue
 	element *list.Element // nil while it asks, and once it has left
+	arrival uint64        // its order in the queue
 	wake    chan struct{}
 	expired <-chan time.Time // fires at the end of its wait
 

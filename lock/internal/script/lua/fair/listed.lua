@@ -1,13 +1,15 @@
 -- If others wait for the name without Fair, the first fair waiter takes a place in their
 -- wait list, dated from when it began to wait. So neither side can starve the other. The
--- later fair waiters stay out of the list, and a fair waiter never begins one.
+-- later fair waiters stay out of the list. The first begins one only if it was woken and has
+-- lost the race, which does not happen among fair waiters alone.
 -- needs: list/acquire
+-- args: woken
 
 local listed = run
 
 local function run()
   reserved = 0
-  if redis.call('EXISTS', list) == 0 then
+  if redis.call('EXISTS', list) == 0 and woken == 'no' then
     return unlisted()
   end
   local first = head()

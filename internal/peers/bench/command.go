@@ -22,10 +22,18 @@ func commandWorkloads() []workload {
 					return err
 				}
 			}
+			url := "redis://" + s.addr
+			if !b.smoke {
+				if err := s.awaitMaturity(); err != nil { // each run dials
+					return err
+				}
+			} else if b.parent == nil {
+				url += "?quarantine=off" // which the release neither needs nor knows
+			}
 			words := slices.Concat([]string{"holdfast run"}, flags, []string{"NAME --"}, b.job())
 			t := trial{title: fmt.Sprintf("`%s`", strings.Join(words, " ")), released: []metric{rate, medianTime}}
 			return b.loops(s, t, func(name string) []string {
-				return slices.Concat([]string{program, "run", "--url", s.addr}, flags, []string{name, "--"}, b.job())
+				return slices.Concat([]string{program, "run", "--url", url}, flags, []string{name, "--"}, b.job())
 			})
 		}}
 	}

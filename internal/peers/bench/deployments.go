@@ -83,8 +83,7 @@ func (d *deployments) get(name string, launch func() (site, error)) (site, error
 	return s, nil
 }
 
-// awaitGrants takes names enough to reach every primary. holdfast's first client
-// on a server that has just started waits, to learn whether that was a restart.
+// awaitGrants takes names enough to reach every primary.
 func awaitGrants(s site) error {
 	ctx, cancel := context.WithTimeout(context.Background(), defaultLease+redistest.Patience)
 	defer cancel()
@@ -95,6 +94,23 @@ func awaitGrants(s site) error {
 	defer c.Close()
 	const names = 64
 	return inParallel(names, names, func(int) error { return c.Mutex(freshName()).Do(ctx, nothing) })
+}
+
+// youth is the uptime until which each new client of a lone server waits a moment,
+// in case the server's start was a restart: a lease, and a few seconds.
+const youth = defaultLease + 5*time.Second
+
+// awaitMaturity returns once a dial to a lone server has no such wait.
+func (s site) awaitMaturity() error {
+	info, err := s.servers[0].Info("server")
+	if err != nil {
+		return err
+	}
+	uptime, err := time.ParseDuration(info["uptime_in_seconds"] + "s")
+	if err == nil {
+		time.Sleep(youth - uptime)
+	}
+	return err
 }
 
 // quiet is the default settings, without warnings in the midst of the tables.

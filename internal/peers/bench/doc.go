@@ -12,8 +12,9 @@
 // checked by its exit code only.
 //
 // It runs the redis-server on PATH, or the one that HOLDFAST_TEST_SERVER names.
-// Each deployment grants some locks before anything is timed, so no figure has the
-// wait on a server that has just started.
+// Each deployment grants some locks before anything is timed, and the command is
+// not timed until its server is 35 s old. So no figure has the wait on a server that
+// has just started.
 //
 // # Beside the release
 //

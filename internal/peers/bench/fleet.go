@@ -22,16 +22,16 @@ type fleet struct {
 	capacity int
 }
 
-// open dials n clients.
+// open dials n clients at once, since each may have to wait on a young server.
 func (c contender) open(s site, n int, lease time.Duration) (fleet, error) {
-	f := fleet{site: s, capacity: c.capacity}
-	for range n {
-		next, err := c.dial(s, lease)
-		if err != nil {
-			f.close()
-			return fleet{}, err
-		}
-		f.clients = append(f.clients, next)
+	f := fleet{site: s, capacity: c.capacity, clients: make([]client, n)}
+	err := inParallel(min(n, manyGoroutines), n, func(i int) (err error) {
+		f.clients[i], err = c.dial(s, lease)
+		return err
+	})
+	if err != nil {
+		f.close()
+		return fleet{}, err
 	}
 	return f, nil
 }
@@ -54,7 +54,9 @@ func (c contender) connect(s site, n int, lease time.Duration) (fleet, error) {
 func (f fleet) close() {
 	var closing sync.WaitGroup
 	for _, c := range f.clients {
-		closing.Go(c.close)
+		if c.close != nil { // it is nil if the dial failed
+			closing.Go(c.close)
+		}
 	}
 	closing.Wait()
 }

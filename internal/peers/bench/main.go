@@ -83,7 +83,7 @@ func run() (err error) {
 	})
 	flag.DurationVar(&b.roundTrip, "round-trip", time.Millisecond, "the round trip to a distant server")
 	flag.StringVar(&b.release, "release", lastRelease, "compare kinds/, run/, calls/ and cost/ with this `commit`, or with none if it is empty")
-	flag.BoolVar(&b.smoke, "smoke", false, "run once, briefly and small: the figures mean nothing")
+	flag.BoolVar(&b.smoke, "smoke", false, "run once, briefly, small and with no quarantine: the figures mean nothing")
 	flag.Parse()
 
 	switch {
@@ -106,6 +106,9 @@ func run() (err error) {
 			fmt.Println(w.name)
 		}
 		return nil
+	}
+	if b.smoke {
+		quiet.Quarantine = -1 // or most dials would wait, as the servers are young
 	}
 	defer b.servers.close()
 	if os.Getenv(twinVariable) != "" {

@@ -88,6 +88,9 @@ func ask[M string | order](l link, message M, figures ...metric) (sample, error)
 // serveWorkloads is the twin's whole life. It ends when the parent hangs up.
 func (b *bench) serveWorkloads(parent link, known []workload) error {
 	b.parent, b.out, b.details = &parent, printer{w: io.Discard}, io.Discard
+	if _, err := b.servers.single(); err != nil { // now, so that it is as old as the parent's
+		return err
+	}
 	for {
 		var name string
 		if err := parent.in.Decode(&name); errors.Is(err, io.EOF) {

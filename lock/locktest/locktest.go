@@ -49,6 +49,7 @@ func New(t testing.TB) *Client {
 
 // NewWith is New with a Config, whose Dialer it replaces. By default, warnings go
 // to the test's log, and there are no retries, so that an outage shows at once.
+// Quarantine is off by default, since this server never restarts.
 func NewWith(t testing.TB, config lock.Config) *Client {
 	t.Helper()
 	redis, err := mini.RunInMemory(new(tracking).hook)
@@ -60,7 +61,8 @@ func NewWith(t testing.TB, config lock.Config) *Client {
 	c := &Client{t: t, link: link{server: redis.Server()}}
 	c.url = sync.OnceValue(c.listen)
 	direct := &link{server: redis.Server()}
-	c.other = c.dial(lock.Config{Prefix: config.Prefix, Dialer: direct.dial, Logger: slog.New(slog.DiscardHandler)})
+	config.Quarantine = cmp.Or(config.Quarantine, -1)
+	c.other = c.dial(lock.Config{Prefix: config.Prefix, Quarantine: -1, Dialer: direct.dial, Logger: slog.New(slog.DiscardHandler)})
 	config.Dialer = c.link.dial
 	config.Listeners = append(slices.Clip(config.Listeners), c.census.count)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.NewTextHandler(t.Output(), nil)))

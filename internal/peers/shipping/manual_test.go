@@ -146,7 +146,7 @@ func TestExamplesRun(t *testing.T) {
 			t.Errorf("%s printed nothing", program.Name())
 		}
 	}
-	harness.Equal(t, "the keys that are left", nil, redis.Strings(t, "KEYS", "*"))
+	harness.Equal(t, "the keys that are left", nil, redis.Keys(t))
 }
 
 func servesUntilTerm(service command) {

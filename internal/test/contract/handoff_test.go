@@ -200,10 +200,9 @@ func TestOnlyALiveHoldIsDetached(t *testing.T) {
 func TestARevokedTicketIsSpent(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
 	ticket, m := detach(s, s.A.Take()), s.B.Mutex(name)
-	inBackground(s, func() error { return revoke(s.Context(), m) })
-	watch(s, m).await(isRevoked)
+	s.Must(inBackground(s, func() error { return revoke(s.Context(), m) })()) // nobody is at work, so it does not wait
 	wantBadTicket(s, m, ticket)
-	harness.WantBusy(s, m)
+	s.WantNothingLeft()
 }
 
 func TestHandOffSurvivesLostReplies(t *testing.T) {

@@ -268,9 +268,9 @@ func TestHolderAndWaiterFollowAClusterFailover(t *testing.T) {
 			cluster := redistest.ClusterConfig{Replicas: 1}.Start(t)
 			shard := shardOf(t, cluster, "a")
 			seed := shard.Primary.URL()
-			m := harness.Dial(t, seed).Mutex("a", lock.Fenced())
+			m := harness.Dial(t, seed).Mutex("a", lock.Fenced(), survivor)
 			h := harness.Take(t.Context(), t, m)
-			waiter := harness.Wait(t.Context(), harness.Dial(t, seed).Mutex("a", lock.Fenced()))
+			waiter := harness.Wait(t.Context(), harness.Dial(t, seed).Mutex("a", lock.Fenced(), survivor))
 			harness.AwaitWaiter(t, shard.Primary.Endpoint, "a")
 
 			failOver(t, cluster, shard)

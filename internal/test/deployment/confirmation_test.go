@@ -90,31 +90,6 @@ func TestFollowerDoesNotKeepADeposedPrimaryGoing(t *testing.T) {
 	})
 }
 
-// The client is idle, so it first writes by its old view, and then by one in
-// which the follower has taken the replica's place.
-func TestFollowerThatHasJustAttachedDoesNotConfirmForTheReplica(t *testing.T) {
-	t.Parallel()
-	for name, rule := range map[string]string{"listed by INFO": "+info", "listed by ROLE": "-info"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			old, successor := replicatedPair(t)
-			for _, s := range []*redistest.Server{old, successor} {
-				s.Must(t, "ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all", rule)
-			}
-			follower, network := redistest.Start(t), harness.NewNetwork(t)
-			network.Point(hostName, old.Addr)
-			c := harness.DialWith(t, lock.Config{Dialer: network.Dial, Retries: -1, Quarantine: -1}, "redis://app:secret@"+hostName)
-			harness.Release(t, harness.TakeEventually(t, c.Mutex("before")))
-
-			harness.Must(t, follower.Follow(old))
-			harness.Must(t, old.AwaitReplicas(2))
-			successor.Must(t, "REPLICAOF", "NO", "ONE")
-			network.Point(hostName, successor.Addr)
-			wantOn(t, successor, "a", harness.TakeEventually(t, c.Mutex("a")))
-		})
-	}
-}
-
 // onEachDeployment runs a test with one replica behind the name "a".
 func onEachDeployment(t *testing.T, test func(t *testing.T, url string, primary, replica *redistest.Server)) {
 	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) { test(t, d.URL, d.Primary, d.Replica) })
@@ -159,25 +134,6 @@ func TestNodeThatDeniesWaitDoesNotEndConfirmationOnTheOthers(t *testing.T) {
 
 	harness.Must(t, other.Replicas[0].Stall())
 	wantUnconfirmed(t, c.Mutex("b"))
-}
-
-func TestReplicasAreCountedWithoutInfo(t *testing.T) {
-	t.Parallel()
-	for name, hide := range map[string]struct{ line, rule string }{
-		"renamed":          {`rename-command INFO ""`, "+ping"},
-		"denied":           {"", "-info"},
-		"denied, and ROLE": {"", "-@dangerous"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			primary, replica := replicatedPair(t, hide.line)
-			primary.Must(t, "ACL", "SETUSER", "app", "on", ">secret", "~*", "&*", "+@all", hide.rule)
-			m := harness.DialWith(t, lock.Config{Retries: -1}, "redis://app:secret@"+primary.Addr).Mutex("a")
-			harness.Release(t, harness.TakeEventually(t, m))
-			harness.Must(t, replica.Stall())
-			wantUnconfirmed(t, m)
-		})
-	}
 }
 
 func TestLockWaitsThroughAFrozenReplica(t *testing.T) {

@@ -66,31 +66,6 @@ func TestClientGrantsAgainOnceItsGroupIsRebuiltAtTheSameAddresses(t *testing.T) 
 	wantInTheEnd(t, m, nil)
 }
 
-const sentinelURL = "redis+sentinel://" + hostName + "/" + redistest.MasterName
-
-// As with DNS, the name's return closes no connection.
-func TestClientGoesBackThoughItsConnectionToTheStrangerStaysOpen(t *testing.T) {
-	harness.Slow(t)
-	t.Parallel()
-	own, other := redistest.SentinelConfig{}.Start(t), redistest.SentinelConfig{}.Start(t)
-	harness.TakeEventually(t, harness.Dial(t, own.URL()).Mutex("a"))
-	network, members := harness.NewNetwork(t), append(own.Sentinels.Addrs(), own.Nodes.Addrs()...)
-	network.Point(hostName, own.Sentinels[0].Addr)
-	m := harness.DialWith(t, lock.Config{Dialer: network.Dial}, sentinelURL).Mutex("a", shortLease)
-	awaitBusy(t, m)
-
-	network.Point(hostName, other.Sentinels[0].Addr)
-	for _, addr := range members {
-		network.Route(addr).Refuse()
-	}
-	wantInTheEnd(t, m, nil)
-	network.Point(hostName, own.Sentinels[0].Addr)
-	for _, addr := range members {
-		harness.Must(t, network.Route(addr).Heal())
-	}
-	wantInTheEnd(t, m, lock.ErrBusy)
-}
-
 // loneCluster is one node with every slot, in a high epoch.
 func loneCluster(t *testing.T) *redistest.Server {
 	s := redistest.Start(t, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1")
@@ -126,7 +101,7 @@ func TestReplicaThatMovesToAnotherClusterTakesNoClientAlong(t *testing.T) {
 	wantInTheEnd(t, m, lock.ErrBusy)
 }
 
-// A stranger that has just started passes for a restart. As with DNS, the address's return closes no connection.
+// As with DNS, the address's return closes no connection.
 func TestClientGrantsAgainAfterAYoungStrangerHadThePrimarysAddress(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()

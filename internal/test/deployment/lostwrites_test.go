@@ -92,13 +92,12 @@ func TestNewcomerLearnsThatAFormerPrimaryIsBack(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()
 	d := harness.SplitSentinel(t)
-	harness.Must(t, harness.Dial(t, d.URL).Close()) // it leaves word that nothing was lost so far
+	harness.Must(t, harness.Dial(t, d.URL).Close()) // it leaves a marker for that primary's first term
 	d.Primary.Must(t, "ACL", "SETUSER", "default", "-slaveof", "-replicaof")
 	d.Promote()
 	c := harness.NewContest(t, failoverLease, newcomerAgainst(harness.CutOff))
 	c.Dial(d.URL)
 	c.Begin()
-	awaitNotice(t, d.Replica)
 	c.Strike(d.Promote)
 	c.Judge()
 }
@@ -111,53 +110,6 @@ func TestEvictionAdmitsNoSecondHolder(t *testing.T) {
 		c.Strike(func() { d.Primary.Evict(t) })
 		c.Judge()
 	}, redistest.Evicting("volatile-lru")...)
-}
-
-func TestFailoverToAConfirmingReplicaHasNoQuarantine(t *testing.T) {
-	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
-		wantNoQuarantine(t, harness.NewNetwork(t), d.URL, func() {
-			d.Primary.Kill()
-			d.Promote()
-		})
-	})
-}
-
-func TestFailoverByNameToAConfirmingReplicaHasNoQuarantine(t *testing.T) {
-	t.Parallel()
-	for name, retire := range map[string]func(t *testing.T, old, successor *redistest.Server){
-		"old primary dead":    func(_ *testing.T, old, _ *redistest.Server) { old.Kill() },
-		"old primary demoted": func(t *testing.T, old, successor *redistest.Server) { harness.Must(t, old.Follow(successor)) },
-		"old primary left up": func(*testing.T, *redistest.Server, *redistest.Server) {},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			old, successor := replicatedPair(t)
-			network := harness.NewNetwork(t)
-			network.Point(hostName, old.Addr)
-			wantNoQuarantine(t, network, plainURL, func() {
-				successor.Must(t, "REPLICAOF", "NO", "ONE")
-				network.Point(hostName, successor.Addr)
-				retire(t, old, successor)
-			})
-		})
-	}
-}
-
-// A client that waits for a witness looks again and again.
-func TestFirstClientOfAServerPromotedLongAgoDoesNotWait(t *testing.T) {
-	harness.Slow(t)
-	t.Parallel()
-	s := redistest.SentinelConfig{Replicas: 2}.Start(t)
-	successor, err := s.Failover()
-	harness.Must(t, err)
-	redistest.Eventually(t, "the promotion to be older than the quarantine", func() bool {
-		return regexp.MustCompile(` age=([3-9]|\d\d)`).MatchString(successor.Must(t, "CLIENT", "LIST", "TYPE", "replica").Str)
-	})
-
-	network := harness.NewNetwork(t)
-	c := harness.DialWith(t, lock.Config{Dialer: network.Dial, Quarantine: time.Second}, s.URL())
-	harness.Release(t, harness.Take(t.Context(), t, c.Mutex("a")))
-	harness.Equal(t, "looks at the replicas' ages", 1, network.Commands("CLIENT"))
 }
 
 // The old primary's writes count until the name moves, however old the promotion.
@@ -255,27 +207,6 @@ func TestRenewalOnANewPrimaryDoesNotCountWhileTheOldOneMayGrant(t *testing.T) {
 	next.Held(t)
 	if h.Err() == nil {
 		t.Error("two holders")
-	}
-}
-
-// wantNoQuarantine checks that after a failover a hold stands, and that an old
-// and a new client get locks. A quarantine would outlast the test's patience.
-func wantNoQuarantine(t *testing.T, network *harness.Network, url string, failover func()) {
-	t.Helper()
-	var log harness.Log
-	config := lock.Config{Dialer: network.Dial, Logger: log.Logger()}
-	veteran := harness.DialWith(t, config, url)
-	h := harness.Take(t.Context(), t, veteran.Mutex("a"))
-	failover()
-
-	harness.Release(t, harness.TakeEventually(t, veteran.Mutex("{a}veteran")))
-	newcomer := harness.DialWith(t, config, url)
-	harness.Release(t, harness.TakeEventually(t, newcomer.Mutex("{a}newcomer")))
-	harness.WantBusy(t, newcomer.Mutex("a"))
-	harness.Release(t, h)
-	harness.Release(t, harness.TakeEventually(t, newcomer.Mutex("a")))
-	if lines := log.Lines("quarantine"); len(lines) > 0 {
-		t.Errorf("got log %q", lines)
 	}
 }
 

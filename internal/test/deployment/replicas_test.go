@@ -67,7 +67,7 @@ func TestStalledReplicaMeansNoGrantAndNothingLeft(t *testing.T) {
 func TestStalledReplicaIsPromotedWithoutTheUnconfirmedTries(t *testing.T) {
 	t.Parallel()
 	s := redistest.SentinelConfig{}.Start(t)
-	m := harness.DialWith(t, impatient, s.URL()).Mutex("a")
+	m := harness.DialWith(t, impatient, s.URL()).Mutex("a", lock.Lease(failoverLease))
 	harness.Must(t, s.Nodes[1].Stall())
 	wantUnconfirmedTries(t, m, s.Nodes[0])
 	primary, err := s.Failover()
@@ -128,12 +128,6 @@ func TestUnlockDoesNotQueueBehindAConfirmation(t *testing.T) {
 	}
 	harness.Must(t, replica.Unstall())
 	harness.Release(t, waiter.Held(t))
-}
-
-func TestDeadReplicaLeavesTheCountWellWithinALease(t *testing.T) {
-	harness.Slow(t)
-	t.Parallel()
-	onEachTopology(t, func(t *testing.T, top topology) { wantLocksToOutlast(t, top, top.replica.Kill) })
 }
 
 // It goes on answering sentinels and the cluster bus.

@@ -2,7 +2,6 @@ package deployment
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -11,9 +10,9 @@ import (
 	"github.com/holdfast/holdfast/lock"
 )
 
-// comeback is how long a deposed primary is given to grant again. A client takes
-// less to see that its replica has gone.
-const comeback = 4 * time.Second
+// comeback is how long a deposed primary is given to grant again. By then its
+// clients have stopped waiting for its replica.
+const comeback = 2 * time.Second
 
 // depose splits the holders, the primary and these voters from the rest, who
 // promote the replica.
@@ -38,14 +37,13 @@ func TestHoldersOnADeposedPrimaryWhoseReplicaHadStoppedAreTold(t *testing.T) {
 	})
 }
 
-// No rival saw the old primary, so only the holders can have left word.
+// No rival saw the old primary.
 func TestNewcomerLearnsThatThePromotedReplicaHadStopped(t *testing.T) {
 	onSentinelAndCluster(t, func(t *testing.T, d *harness.Splittable) {
 		c := harness.NewContest(t, contestLease, newcomerAgainst(harness.Connected, harness.CutOff))
 		c.Dial(d.URL)
 		d.StopReplication()
 		c.Begin()
-		awaitNotice(t, d.Replica)
 		depose(c, d)
 		c.Judge()
 	})
@@ -58,7 +56,6 @@ func TestNewcomerLearnsThatThePromotedReplicaDidNotConfirm(t *testing.T) {
 		c := harness.NewContest(t, contestLease, newcomerAgainst(harness.Connected))
 		c.Dial(d.URL)
 		c.Begin()
-		awaitNotice(t, d.Replica)
 		depose(c, d)
 		c.Judge()
 	})
@@ -68,14 +65,6 @@ func TestNewcomerLearnsThatThePromotedReplicaDidNotConfirm(t *testing.T) {
 func newcomerAgainst(reaches ...harness.Reach) []harness.Entry {
 	return slices.DeleteFunc(harness.Entries(), func(e harness.Entry) bool {
 		return e.Rival != harness.Late || !slices.Contains(reaches, e.Reach)
-	})
-}
-
-// awaitNotice waits until a connected client has left a notice with s.
-func awaitNotice(t *testing.T, s *redistest.Server) {
-	t.Helper()
-	redistest.Eventually(t, "a client to leave a notice", func() bool {
-		return strings.Contains(s.Must(t, "CLIENT", "LIST", "TYPE", "normal").Str, "cmd=script")
 	})
 }
 
@@ -188,7 +177,6 @@ func TestIdleClientGrantsNothingOnAPrimaryWhoseNameHasMoved(t *testing.T) {
 
 	successor.Must(t, "REPLICAOF", "NO", "ONE")
 	network.Point(hostName, successor.Addr)
-	harness.Take(t.Context(), t, harness.Dial(t, successor.URL()).Mutex("a"))
-	time.Sleep(5 * time.Second) // longer than a missing replica is waited for
+	harness.TakeEventually(t, harness.Dial(t, successor.URL()).Mutex("a", lock.Lease(contestLease))) // 6 s later
 	awaitBusy(t, idle)
 }

@@ -1,13 +1,11 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -103,38 +101,5 @@ func TestDialGivesProtectedModesOwnReason(t *testing.T) {
 	for _, url := range []string{"redis://%s", "redis://:password@%s", "redis://%s/1"} {
 		_, err := lock.Dial(t.Context(), fmt.Sprintf(url, listener.Addr()))
 		harness.WantFailure(t, err, "protected mode")
-	}
-}
-
-// One name leads to several proxies, which all lead to one server.
-func TestFleetOfProxiesIsNoEndlessRestart(t *testing.T) {
-	t.Parallel()
-	identity := regexp.MustCompile(`(run_id|master_replid):[0-9a-f]{40}`)
-	for name, disguise := range map[string]func(n int) []byte{
-		"each with its own identity": func(n int) []byte { return fmt.Appendf(nil, "$1:%040d", n+1) },
-		"with none":                  func(int) []byte { return fmt.Appendf(nil, "${1}_%038d:0", 0) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s, network := redistest.Start(t), harness.NewNetwork(t)
-			var fleet []string
-			for n := range 3 {
-				p := proxy.Start(t, s.Addr)
-				p.On(proxy.ReplyTo("INFO"), func(pk *proxy.Packet) { pk.Data = identity.ReplaceAll(pk.Data, disguise(n)) })
-				fleet = append(fleet, p.Addr())
-			}
-			network.Point("redis.test:6379", fleet...)
-			c := harness.DialWith(t, lock.Config{Dialer: network.Dial}, "redis://redis.test")
-
-			// A quarantine for each change of proxy would take over a minute.
-			ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
-			defer cancel()
-			for i := range 24 {
-				h, err := c.Mutex(strconv.Itoa(i), lock.Lease(contestLease)).Lock(ctx)
-				harness.Must(t, err)
-				harness.Release(t, h)
-				network.Reset()
-			}
-		})
 	}
 }

@@ -46,7 +46,7 @@ func TestQuarantineSaysWhyAndForHowLong(t *testing.T) {
 	c, s := witness(t, lock.Config{Logger: log.Logger()})
 
 	quarantine := wantQuarantine(t, c.Mutex("a"))
-	harness.WantWithin(t, "end of the quarantine", quarantine.Until.Sub(before), 30*time.Second, 31*time.Second+time.Since(before))
+	harness.WantWithin(t, "end of the quarantine", quarantine.Until.Sub(before), 33*time.Second, 34*time.Second+time.Since(before))
 	wantQuarantine(t, c.Mutex("b"))
 	_, err := c.Mutex("c", lock.MaxWait(50*time.Millisecond)).Lock(t.Context())
 	harness.WantErr(t, err, lock.ErrUnavailable)
@@ -91,8 +91,7 @@ func TestClientThatDialsDuringAQuarantineKeepsIt(t *testing.T) {
 	first := wantQuarantine(t, c.Mutex("a"))
 	harness.Must(t, c.Close())
 	late := wantQuarantine(t, harness.Dial(t, s.URL()).Mutex("a"))
-	// A server gives its uptime in whole seconds.
-	harness.WantWithin(t, "the newcomer's quarantine ends later by", late.Until.Sub(first.Until), -2*time.Second, 3*time.Second)
+	harness.WantWithin(t, "the newcomer's quarantine ends later by", late.Until.Sub(first.Until), -time.Second, time.Second)
 }
 
 // Each run of the command is such a newcomer.
@@ -111,15 +110,15 @@ func TestNewcomersDoNotProlongAQuarantine(t *testing.T) {
 
 func TestConfigCapsTheQuarantine(t *testing.T) {
 	t.Parallel()
-	t.Run("at 30 s by default", func(t *testing.T) {
+	t.Run("at two minutes by default", func(t *testing.T) {
 		t.Parallel()
 		c, _ := witness(t, lock.Config{})
-		harness.WantWithin(t, "time left", time.Until(wantQuarantine(t, c.Mutex("a", lock.Lease(time.Hour))).Until), 0, 31*time.Second)
+		harness.WantWithin(t, "time left", time.Until(wantQuarantine(t, c.Mutex("a", lock.Lease(time.Hour))).Until), 110*time.Second, 124*time.Second)
 	})
 	t.Run("higher", func(t *testing.T) {
 		t.Parallel()
 		c, _ := witness(t, lock.Config{Quarantine: 10 * time.Minute})
-		harness.WantWithin(t, "time left", time.Until(wantQuarantine(t, c.Mutex("a", lock.Lease(time.Hour))).Until), 9*time.Minute, 10*time.Minute+time.Second)
+		harness.WantWithin(t, "time left", time.Until(wantQuarantine(t, c.Mutex("a", lock.Lease(time.Hour))).Until), 9*time.Minute, 10*time.Minute+4*time.Second)
 	})
 	t.Run("lower", func(t *testing.T) {
 		t.Parallel()
@@ -144,10 +143,10 @@ func TestRenewalsAndReleasesGoOnInAQuarantine(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t, "appendonly yes", "appendfsync no")
 	c := harness.Dial(t, s.URL())
-	h := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(contestLease)))
+	h := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(restartLease)))
 	harness.Must(t, s.Restart())
 
-	harness.WantHeldFor(t, contestLease, h)
+	harness.WantHeldFor(t, restartLease, h)
 	harness.Release(t, h)
 	if s.Exists(t, "a") {
 		t.Error("the lock is still there")
@@ -184,6 +183,55 @@ func TestFirstBootIsNoQuarantine(t *testing.T) {
 		})
 	}
 	clients.Wait()
+	harness.Equal(t, "the keys that are left", nil, s.Strings(t, "KEYS", "holdfast*"))
+}
+
+func TestStrictClientTakesAFirstBootForARestart(t *testing.T) {
+	t.Parallel()
+	before := time.Now()
+	c := harness.Dial(t, redistest.Start(t).URL()+"?strict=true")
+	wantQuarantine(t, c.Mutex("a"))
+	harness.WantNoSooner(t, "the grant", harness.Wait(t.Context(), c.Mutex("a", lock.Lease(time.Second))).GrantedAt(t), before.Add(4*time.Second))
+}
+
+func TestRestartPausesEvenIfReplicasAreTrusted(t *testing.T) {
+	t.Parallel()
+	s, _ := redistest.Config{}.StartReplicated(t, 1)
+	c := harness.DialWith(t, lock.Config{TrustReplicas: true}, s.URL())
+	s.Must(t, "SAVE") // from Redis 7, it then names its former self as a promoted replica would
+	harness.Must(t, s.Restart())
+	wantQuarantine(t, c.Mutex("a"))
+	wantQuarantine(t, harness.DialWith(t, lock.Config{TrustReplicas: true}, s.URL()).Mutex("a"))
+}
+
+func TestQuarantineIsSharedWhenMemoryIsFull(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t, "maxmemory 1")
+	c := harness.Dial(t, s.URL())
+	harness.Must(t, s.Restart())
+	wantQuarantine(t, c.Mutex("a"))
+	wantQuarantine(t, harness.Dial(t, s.URL()).Mutex("a"))
+}
+
+func TestClientThatMayNotShareAQuarantineKeepsItAndWarnsOnce(t *testing.T) {
+	t.Parallel()
+	for _, rights := range []string{"~a +@all", "%R~* ~a +@all"} {
+		t.Run(rights, func(t *testing.T) {
+			t.Parallel()
+			s := redistest.Start(t)
+			if _, err := s.Do(append([]string{"ACL", "SETUSER", "app", "on", ">pw", "&*"}, strings.Fields(rights)...)...); err != nil {
+				t.Skipf("this server has no such rule: %v", err)
+			}
+			s.Must(t, "CONFIG", "REWRITE")
+			var log harness.Log
+			c := harness.DialWith(t, lock.Config{Logger: log.Logger()}, "redis://app:pw@"+s.Addr)
+			harness.Must(t, s.Restart())
+			wantQuarantine(t, c.Mutex("a"))
+			harness.Release(t, harness.TakeEventually(t, c.Mutex("a", lock.Lease(time.Second))))
+			harness.Must(t, c.Close())
+			harness.Equal(t, "warnings of the refusal", 1, len(log.Lines("holdfast_leases:term is refused")))
+		})
+	}
 }
 
 func TestLostConnectionsAndScriptsAreNoRestart(t *testing.T) {

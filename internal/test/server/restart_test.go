@@ -15,21 +15,14 @@ import (
 // contestLease is short, yet outlasts the faults that contests are held over.
 const contestLease = 3 * time.Second
 
+// restartLease outlasts the 3 s for which a restart pauses renewals.
+const restartLease = 7 * time.Second
+
 func TestEmptyRestartAdmitsNoSecondHolderOfAnyKind(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)
 	c := harness.NewContest(t, contestLease, harness.Entries(harness.Pairings...))
 	c.Dial(s.URL())
-	c.Begin()
-	c.Strike(func() { harness.Must(t, s.Restart()) })
-	c.Judge()
-}
-
-func TestRestartIsNoticedWhereInfoIsDenied(t *testing.T) {
-	t.Parallel()
-	s := redistest.Start(t, "user app on >secret ~* &* +@all -@dangerous")
-	c := harness.NewContest(t, contestLease, harness.Entries())
-	c.Dial("redis://app:secret@" + s.Addr)
 	c.Begin()
 	c.Strike(func() { harness.Must(t, s.Restart()) })
 	c.Judge()

@@ -48,11 +48,11 @@ func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 
 func TestHoldSurvivesARestartThatKeepsItsKey(t *testing.T) {
 	s := harness.Pair(t, lock.Config{})
-	h := s.A.Take(lock.Lease(3 * lease))
+	h := s.A.Take(lock.Lease(restartLease))
 	s.Redis.Must(s, "SAVE")
 	s.Must(s.Server.Restart())
 
-	harness.AwaitRenewal(s, h, 3*lease)
+	harness.AwaitRenewal(s, h, restartLease)
 	s.Unlock(h)
 	s.WantKeys()
 }

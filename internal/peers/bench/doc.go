@@ -42,7 +42,8 @@
 //
 // Waiters and holders are watched for 10 s, which has one renewal of each default
 // lease. A client that holds and awaits nothing is watched for 5 s. What holdfast
-// does less often can fall outside those windows; -slice 60s counts it.
+// does less often can fall outside those windows; -slice 60s counts it. The window
+// has each holder's first renewal, and so any connection that is opened for that.
 //
 // # What the columns count
 //

@@ -62,7 +62,8 @@ func (h *Held) Unlock() error {
 }
 
 // Extend makes a [FixedLease] last for at least d from now. It never shortens
-// the lease, and never revives a lost one.
+// the lease, and never revives a lost one. The holder still goes on for no longer than
+// the original lease without hearing from Redis, so the lock is confirmed meanwhile.
 func (h *Held) Extend(ctx context.Context, d time.Duration) error {
 	if err := h.Err(); err != nil {
 		return err
@@ -75,7 +76,8 @@ func (h *Held) Extend(ctx context.Context, d time.Duration) error {
 }
 
 // Expiry returns the earliest time at which others could have the lock, as of the last
-// confirmed renewal. The context ends before that. It is at most [Config.Quarantine] away.
+// confirmed renewal. The context ends before that. It is never further away than the lock's
+// lease or [Config.Quarantine], even after Extend.
 func (h *Held) Expiry() time.Time {
 	if h.isZero() {
 		return time.Time{}

@@ -46,7 +46,7 @@ func Lease(d time.Duration) Option {
 	return func(o *options) { o.lock.Length, o.lock.Fixed = d, false }
 }
 
-// FixedLease sets a lease that is not renewed. [Held.Extend] prolongs it.
+// FixedLease sets a lease that ends after d, unless [Held.Extend] prolongs it.
 func FixedLease(d time.Duration) Option {
 	return func(o *options) { o.lock.Length, o.lock.Fixed = d, true }
 }

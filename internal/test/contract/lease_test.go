@@ -71,7 +71,7 @@ func TestExtendProlongsAFixedLeaseAndNeverShortensIt(t *testing.T) {
 			}
 			s.WantTTL(time.Minute)
 		}
-		harness.WantWithin(s, "time to Expiry", time.Until(h.Expiry()), time.Minute-slack, time.Minute)
+		harness.WantWithin(s, "time to Expiry", time.Until(h.Expiry()), 0, lease)
 		harness.WantFailure(s, h.Extend(s.Context(), -time.Second))
 		harness.WantHeldFor(s, lease, h)
 	})

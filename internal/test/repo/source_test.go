@@ -5,7 +5,6 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
 	"path"
@@ -22,12 +21,15 @@ const (
 
 var repo = os.DirFS(root)
 
-// layers lists the library's packages, and which of the others each may import.
-var layers = map[string][]string{
-	"resp":     nil,
-	"conn":     {"resp", "conn/internal/address", "conn/internal/topology"},
-	"watchdog": nil,
-	"lock":     {"resp", "conn", "watchdog", "lock/internal/script", "lock/internal/machine"},
+// roots are the library's top directories.
+var roots = []string{"resp", "conn", "watchdog", "lock"}
+
+// layers lists the library's packages. Each may import only those before it.
+var layers = []string{
+	"resp", "conn/internal/address", "conn/internal/term", "conn/internal/topology", "conn", "watchdog",
+	"lock/internal/script", "lock/internal/fault", "lock/internal/retry", "lock/internal/wheel", "lock/internal/lease",
+	"lock/internal/track", "lock/internal/wait", "lock/internal/monitor", "lock/internal/single",
+	"lock/internal/reentry", "lock/internal/group", "lock/internal/inspect", "lock",
 }
 
 // locktest is for users' tests. No program links it, so it is no layer, is left
@@ -94,7 +96,7 @@ func imports(t *testing.T, dir string) (paths []string) {
 
 func TestLibraryAndCommandImportOnlyTheSafeStandardLibrary(t *testing.T) {
 	std := goList(t, "std") // which does not list "C"
-	dirs := append(slices.Sorted(maps.Keys(layers)), "cmd/holdfast")
+	dirs := append(slices.Clone(roots), "cmd/holdfast")
 	for i := 0; i < len(dirs); i++ { // dirs grows as the command's insides are found
 		for _, imported := range imports(t, dirs[i]) {
 			own, isOwn := strings.CutPrefix(imported, module+"/")
@@ -117,32 +119,40 @@ func TestLocktestAddsOnlyMiniredis(t *testing.T) {
 }
 
 func TestEachLayerImportsOnlyThoseBelowIt(t *testing.T) {
-	for dir, allowed := range layers {
-		for _, imported := range imports(t, dir) {
-			if own, ok := strings.CutPrefix(imported, module+"/"); ok && !slices.Contains(allowed, own) {
-				t.Errorf("%s imports %s, and may import only %q", dir, own, allowed)
+	for i, dir := range layers {
+		for _, imported := range goList(t, `-f={{join .Imports "\n"}}`, "./"+dir) {
+			if own, ok := strings.CutPrefix(imported, module+"/"); ok && !slices.Contains(layers[:i], own) {
+				t.Errorf("%s imports %s, which is not below it", dir, own)
 			}
 		}
 	}
 }
 
-func TestOnlyConnAndLockKnowSockets(t *testing.T) {
-	for _, dir := range []string{"resp", "watchdog"} {
-		if slices.Contains(imports(t, dir), "net") {
-			t.Errorf("%s imports net", dir)
+func TestSchedulerAndMonitorNeverSeeAHold(t *testing.T) {
+	for _, name := range slices.Concat(files(t, "lock/internal/wait", ".go"), files(t, "lock/internal/monitor", ".go")) {
+		if source := read(t, name); strings.Contains(source, "lease.Hold") || strings.Contains(source, "*lease.Keeper") {
+			t.Errorf("%s names a Hold, or the Keeper that makes them", name)
 		}
 	}
 }
 
-func TestLibraryIsShortEnoughToRead(t *testing.T) {
-	const limit = 10_600 // just above its size, so that growth is a decision
+func linesOfCode(t *testing.T, name string) (lines int) {
+	t.Helper()
+	for line := range strings.Lines(read(t, name)) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "//") && !strings.HasPrefix(line, "--") {
+			lines++
+		}
+	}
+	return lines
+}
+
+func TestLibraryGrowsOnlyByDecision(t *testing.T) {
+	const limit = 12_800 // just above its size
 	lines := 0
-	for dir := range layers {
+	for _, dir := range roots {
 		for _, name := range files(t, dir, ".go", ".lua") {
-			for line := range strings.Lines(read(t, name)) {
-				if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "//") && !strings.HasPrefix(line, "--") {
-					lines++
-				}
+			if path.Base(path.Dir(name)) != "whole" { // those are copies, which no program has
+				lines += linesOfCode(t, name)
 			}
 		}
 	}

@@ -214,6 +214,21 @@ func TestOneAnswerIsTrustedForAQuarantineAtMost(t *testing.T) {
 	})
 }
 
+// A rival's pause after a restart goes by the lock's lease, of which an extension says nothing.
+func TestExtensionIsTrustedNoLongerThanTheLease(t *testing.T) {
+	onFakeTime(t, func(r *rig) {
+		h := r.take(r.keeper(conn.Config{}), fixedTerms("a", 8*time.Second))
+		if err := h.Extend(r.Context(), time.Hour); err != nil {
+			r.Fatal(err)
+		}
+		pass(time.Minute)
+		r.wantLive(h)
+		r.onRenewal(refused)
+		pass(time.Hour)
+		r.wantLost(h, watchdog.Unreachable, time.Minute, time.Minute+7*time.Second)
+	})
+}
+
 func TestLeaseWhoseBatonIsNeverUsedRunsOut(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
 		k := r.keeper(conn.Config{})

@@ -71,14 +71,16 @@ func (l *Lease) request(ttl time.Duration) script.Request {
 	return l.requestLocked(ttl)
 }
 
-// trusted returns for how much of ttl one answer from Redis may be relied on. If Redis
-// loses the field, rivals wait for one quarantine at most. Redisson's readers can also
-// cut another reader's TTL.
+// trusted returns for how much of ttl one answer from Redis may be relied on.
 func (l *Lease) trusted(ttl time.Duration) time.Duration {
-	for _, bound := range [...]time.Duration{l.keeper.conn.Quarantine(), l.terms.Kind.Trust} {
-		if bound > 0 {
-			ttl = min(ttl, bound)
-		}
+	// If Redis loses the field, rivals pause for the lock's lease or for the quarantine,
+	// whichever is shorter. They know nothing of an extension.
+	if quarantine := l.keeper.conn.Quarantine(); quarantine > 0 {
+		ttl = min(ttl, l.terms.Length, quarantine)
+	}
+	// Redisson's readers can cut another reader's TTL to their own.
+	if cut := l.terms.Kind.Trust; cut > 0 {
+		ttl = min(ttl, cut)
 	}
 	return ttl
 }
@@ -233,8 +235,11 @@ func (l *Lease) confirm(sentAt time.Time, asked time.Duration, recorded, isExten
 			l.limit = max(l.limit, sent.mono+usable(asked))
 		}
 		deadline := sent.add(min(usable(ttl), l.limit-sent.mono))
-		if deadline.mono <= l.deadline.mono {
-			return // replies come in any order, and a newer one has come already
+		if deadline.mono <= l.deadline.mono { // replies come in any order
+			if l.renewAt == never { // which an extension may have made untrue
+				l.planRenewalLocked(sent.mono+ttl/3, now)
+			}
+			return
 		}
 		l.deadline, l.margin = deadline, ttl/8
 		l.failures, l.lastFailure = 0, nil

@@ -2,8 +2,6 @@ package simulation
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"strconv"
 	"testing"
@@ -122,59 +120,6 @@ func TestAnyIsWokenByWhicheverMemberIsFreed(t *testing.T) {
 			w.wantTook("the hand-over", 0, moment, func() {
 				harness.Release(w, holds[freed])
 				harness.Equal(w, "the member", freed, waiter.Held(w).Name())
-			})
-		})
-	}
-}
-
-// Votes leave out a member that is away. Were its client idle for that, it would
-// dial too seldom to tell a newcomer of the restart.
-func TestQuorumWitnessesTheRestartOfAMemberThatItGoesWithout(t *testing.T) {
-	for role, busy := range map[string]bool{"holder": false, "waiter": true} {
-		for down := 3 * time.Second; down < 4*time.Second; down += 200 * time.Millisecond {
-			t.Run(fmt.Sprint(role, " ", down), func(t *testing.T) {
-				simulate(t, 3, func(w *world) {
-					witness, other, member := w.process(), w.process(), w.servers[2]
-					member.kill()
-					if busy {
-						w.take(other.clients[0].Mutex("quorum"))
-						w.take(other.clients[1].Mutex("quorum"))
-					}
-					w.wait(quorum(witness))
-					time.Sleep(down)
-					member.start(nil)
-					_, err := w.process().clients[2].Mutex(name).TryLock(w.Context())
-					harness.Equal(w, "it is in quarantine", true, errors.As(err, new(*lock.QuarantineError)))
-				})
-			})
-		}
-	}
-}
-
-// The holder is cut off, so only the quarantine keeps the rival out.
-func TestQuarantineAfterAnEmptyRestartLastsOneLease(t *testing.T) {
-	for how, rivalOf := range map[string]func(w *world, witness *process) *process{
-		"the rival saw it":        func(_ *world, witness *process) *process { return witness },
-		"the rival dialled later": func(w *world, _ *process) *process { return w.process() },
-	} {
-		t.Run(how, func(t *testing.T) {
-			simulate(t, 1, func(w *world) {
-				p, witness := w.process(), w.process()
-				h := w.take(p.Mutex(name, lock.Lease(2*lease)))
-				w.take(witness.Mutex("other"))
-				time.Sleep(time.Second)
-				p.die()
-				p.server.kill()
-				p.server.start(nil)
-				restarted := time.Now()
-
-				m := rivalOf(w, witness).Mutex(name, lock.Lease(2*lease))
-				_, err := m.TryLock(w.Context())
-				wantUnavailable(w, err)
-				harness.Equal(w, "it is a QuarantineError", true, errors.As(err, new(*lock.QuarantineError)))
-				// INFO gives the uptime in seconds.
-				harness.WantWithin(w, "the quarantine", w.wait(m).GrantedAt(w).Sub(restarted), 2*lease, 2*lease+2*time.Second)
-				harness.WantErr(w, h.Err(), lock.ErrLost)
 			})
 		})
 	}

@@ -68,12 +68,13 @@ func TestSeededFaults(t *testing.T) {
 	}
 }
 
-func hasGroup(seed uint64) bool { return seed%2 == 1 && *onlyGroups }
+func hasGroup(seed uint64) bool { return seed%2 == 1 }
 
 func wantEverythingReached(t *testing.T, total tally) {
 	cases := []string{"re-entry", "told before the lease ended", "Extend: <nil>", "read a note", "TryDo: true", "TryDo: false",
-		"Resume: " + class(lock.ErrTicket), "Revoke: <nil>", "wound down after Revoke", "WaitFree: <nil>", "Watch: <nil>"}
-	for _, f := range faults {
+		"Resume: " + class(lock.ErrTicket), "Revoke: <nil>", "wound down after Revoke", "WaitFree: <nil>", "Watch: <nil>",
+		"resync, partial: true", "resync, partial: false", "late DNS", "stranded a holder", "marker: paused", "marker: lifted", "marker: assumed"}
+	for _, f := range slices.Concat(faults, failovers, replicaFaults) {
 		cases = append(cases, "fault: "+f.label)
 	}
 	for _, j := range jobs {

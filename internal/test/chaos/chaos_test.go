@@ -194,7 +194,7 @@ func expectTwoHolders(t *testing.T, d deployment, habits habits, faults ...fault
 	var found []Violation
 	start := time.Now()
 	err := r.storm(lanes, func() bool {
-		found = slices.DeleteFunc(Check(r.history()), func(v Violation) bool { return v.Rule != Exclusion || v.Unwitnessed != "" })
+		found = slices.DeleteFunc(Check(r.history()), func(v Violation) bool { return v.Rule != Exclusion || v.Exempt != "" })
 		return len(found) > 0 || time.Since(start) > 2*time.Minute
 	})
 	if err != nil {

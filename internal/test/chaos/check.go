@@ -6,11 +6,19 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
 )
 
 // Promptly is how long a holder may go on after a wipe. It leaves time to find
 // a restarted server, and is well short of a default lease's first renewal.
 const Promptly = 3 * time.Second
+
+// Two of the library's periods.
+const (
+	PermitLife   = 3 * time.Second        // how long a deposed primary's writes may still count
+	FirstUseWait = 400 * time.Millisecond // for a client that knew a new server's predecessor
+)
 
 // Rule is a promise that a history can break.
 type Rule string
@@ -26,21 +34,23 @@ const (
 
 // Violation is one breach of a rule.
 type Violation struct {
-	Rule        Rule
-	At          time.Time // zero if the breach has no moment
-	Detail      string
-	Unwitnessed Cause // if not empty, no client could have prevented it
+	Rule   Rule
+	At     time.Time // zero if the breach has no moment
+	Detail string
+	Exempt Exception // if not empty, the library does not promise otherwise
 }
 
 // Check returns every violation in a finished history. No lock can exclude once
 // someone deletes it, so a history with wipes answers to Told and not to Exclusion.
 func Check(history History) (found []Violation) {
-	names := byName(history.Holds)
+	granted := slices.DeleteFunc(slices.Clone(history.Holds), func(h Hold) bool { return h.Until.IsZero() })
+	slices.SortFunc(granted, func(a, b Hold) int { return a.Granted.Compare(b.Granted) })
+	intact := len(history.Wipes) == 0
+	if intact {
+		found = history.overlaps(granted)
+	}
+	names := byName(granted)
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		intact := len(history.Wipes) == 0
-		if intact {
-			found = append(found, history.overlaps(names[name])...)
-		}
 		found = append(found, staleTokens(names[name], intact)...)
 	}
 	for _, h := range history.Holds {
@@ -65,73 +75,44 @@ type share struct {
 	limit int
 }
 
-// byName returns the holds that were ever live, in the order of their grants.
+// byName keeps the holds in their order.
 func byName(holds []Hold) map[string][]share {
 	names := map[string][]share{}
 	for _, h := range holds {
-		if h.Until.IsZero() {
-			continue
-		}
 		for _, claim := range h.Claims {
 			names[claim.Name] = append(names[claim.Name], share{h, claim.Limit})
 		}
 	}
-	for _, shares := range names {
-		slices.SortFunc(shares, func(a, b share) int { return a.Granted.Compare(b.Granted) })
-	}
 	return names
 }
 
-// overlaps finds each grant that made more holds live than one of them allows.
-func (history History) overlaps(shares []share) (found []Violation) {
-	var live []share
-	for _, s := range shares {
-		live = slices.DeleteFunc(live, func(old share) bool { return old.Until.Before(s.Granted) })
-		live = append(live, s)
-		if slices.ContainsFunc(live, func(l share) bool { return len(live) > l.limit }) {
-			found = append(found, Violation{Exclusion, s.Granted, fmt.Sprint(live), history.unwitnessed(live)})
+// overlaps shows the holds to the referee, in the order of their grants.
+func (history History) overlaps(granted []Hold) (found []Violation) {
+	var referee harness.Referee[Hold]
+	for _, h := range granted {
+		liveAt := func(at time.Time) bool { return !h.Until.Before(at) }
+		for _, o := range referee.Grant(h.Granted, harness.Hold[Hold]{Record: h, Claims: h.Claims, LiveAt: liveAt}) {
+			found = append(found, Violation{Exclusion, h.Granted, fmt.Sprint(append(o.Beside, h)), history.exception(o)})
 		}
 	}
 	return found
 }
 
-// unwitnessed returns the cause of a loss that explains these holds, and that
-// nobody could tell the last one's worker of. That worker dialled after the old
-// server had failed, and until it had, no other was free of faults for as long as
-// a client waits for a witness. On a server that has been running, none waits.
-func (history History) unwitnessed(live []share) Cause {
-	first, last := live[0], live[len(live)-1]
-	for _, loss := range history.Losses {
-		lastGrant, wait := loss.End, 400*time.Millisecond
-		if loss.Cause == Failover { // a deposed primary may grant for a while
-			lastGrant, wait = loss.End.Add(3*time.Second), 1500*time.Millisecond
-		}
-		if first.Asked.After(lastGrant) || last.Joined.Before(loss.Start) {
+// exception returns the exception that explains an overlap, if any does. Its
+// oldest hold must come from before the gap, and its newest from after.
+func (history History) exception(o harness.Overlap[Hold]) Exception {
+	first, last := o.Beside[0], o.Granted
+	for _, gap := range history.Gaps {
+		if first.Asked.After(gap.End) || last.Granted.Before(gap.Start) {
 			continue
 		}
-		if loss.Cause == Replacement && last.Joined.Sub(loss.End) < wait {
-			return loss.Cause
-		}
-		if last.Granted.Sub(loss.Start) < wait {
-			continue // it did not wait, so a witness had been there
-		}
-		before, witnessed := Span{loss.End, loss.End.Add(max(wait, last.Joined.Sub(loss.End)))}, false
-		for _, flush := range history.Flushes { // a witness leaves its notice again within a second
-			if again := flush.End.Add(time.Second); flush.meets(Span{loss.End, last.Joined}) && again.After(before.Start) {
-				before.Start = again
-			}
-		}
-		for host, absences := range history.Absences {
-			alive := before
-			for _, kill := range history.Kills[host] { // its successor never saw the old server
-				if kill.End.After(loss.Start) && kill.Start.Before(alive.End) {
-					alive.End = kill.Start
-				}
-			}
-			witnessed = witnessed || host != last.Host && alive.longestWithout(absences) >= wait
-		}
-		if !witnessed {
-			return loss.Cause
+		// A worker that knew the old server must pause the new one.
+		isNewcomer := last.Joined.After(gap.Start)
+		switch {
+		case gap.Exception == FirstBoot && isNewcomer && last.Granted.Sub(gap.Start) >= FirstUseWait,
+			gap.Exception == Stranger && isNewcomer,
+			gap.Exception == SlotMove && gap.Name == o.Name:
+			return gap.Exception
 		}
 	}
 	return ""
@@ -148,7 +129,7 @@ func staleTokens(shares []share, intact bool) (found []Violation) {
 	throughExclusive := 0                    // shares up to the latest exclusive one
 	for i, s := range shares {
 		earlier := sort.Search(i, func(j int) bool { return !shares[j].Granted.Before(s.Asked) })
-		if intact && s.limit == Exclusive {
+		if intact && s.limit == harness.Exclusive {
 			earlier, throughExclusive = i, i+1
 		} else {
 			earlier = max(earlier, throughExclusive)

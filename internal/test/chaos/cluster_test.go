@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
@@ -101,9 +102,13 @@ func (c sharded) move(lockFirst bool) func(*run, *rand.Rand) error {
 			return err
 		}
 		name := pick(random, names)
+		start := time.Now()
 		move, err := c.BeginMove(name)
 		if err != nil {
 			return err
+		}
+		if !isOpen(move.From) {
+			defer func() { r.noteGap(Gap{SlotMove, Span{start, time.Now()}, name}) }()
 		}
 		if lockFirst {
 			if err := insist(func() error { return move.Migrate(name) }); err != nil {

@@ -12,11 +12,9 @@ const election = 7 * time.Second
 
 // awaitElection is a miss if nobody is elected in time.
 func (r *run) awaitElection(random *rand.Rand, elected func() bool) error {
-	start := time.Now()
 	if !redistest.Poll(election, elected) {
 		return errMissed
 	}
-	r.noteLoss(Failover, start)
 	return r.welcomeNewcomer(random)
 }
 

@@ -9,6 +9,10 @@
 //	go test ./internal/test/chaos -run TestChaos -v -seed 7  # the same choices again
 //	go test ./internal/test/chaos -run TestChaos -v -long -timeout 30m  # 3,000 faults
 //
+// An overlap is exempt only if it is one of the exceptions that docs/guarantees.md
+// lists, and the run saw that exception's conditions arise: see [Exception]. The
+// table at the end counts the exempt ones.
+//
 // -only and -faults choose deployments and faults by name, and -for the length.
 //
 // A seed fixes the order of faults and of each worker's choices, but not how
@@ -17,20 +21,17 @@ package chaos
 
 import (
 	"fmt"
-	"math"
-	"slices"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/test/harness"
 )
 
 // History is everything that a run observed.
 type History struct {
 	Holds     []Hold
-	Wipes     []Span            // in each, every lock was deleted
-	Losses    []Loss            // when a server may have lost writes
-	Absences  map[string][]Span // by host: when a fault was on its worker or its connections
-	Kills     map[string][]Span // by host: from when its worker was killed until the next had seen a server
-	Flushes   []Span            // of the script cache, which has the witnesses' notices
-	Leftovers []string          // keys that outlasted the run, and should not have
+	Wipes     []Span // in each, every lock was deleted
+	Gaps      []Gap
+	Leftovers []string // keys that outlasted the run, and should not have
 }
 
 // Hold is one request for a lock, and what became of it.
@@ -38,7 +39,7 @@ type Hold struct {
 	ID     string
 	Host   string
 	Kind   string
-	Claims []Claim
+	Claims []harness.Claim
 	Token  int64 // 0 if the kind has none; else it belongs to the only claim
 	State  State
 	Err    string // why it was lost, or why the last attempt failed
@@ -48,18 +49,6 @@ type Hold struct {
 	Granted time.Time // after it succeeded
 	Until   time.Time // the last moment at which the holder took itself for one; zero if it never did
 }
-
-// Claim is a hold's share of one name.
-type Claim struct {
-	Name  string
-	Limit int // how many holds of the name may be live, counting this one
-}
-
-// Limits of claims that are not a semaphore's.
-const (
-	Exclusive = 1
-	Shared    = math.MaxInt32
-)
 
 // State is how far a hold got.
 type State string
@@ -73,20 +62,24 @@ const (
 	Killed   State = "killed" // with its worker, while waiting or holding
 )
 
-// Loss is an event in which a server may have lost writes.
-type Loss struct {
-	Cause Cause
-	Span  // from when the old server failed until clients could reach the new
+// Gap is a time at which the conditions of an exception arose.
+type Gap struct {
+	Exception Exception
+	Span             // from before the fault until clients could reach the new server
+	Name      string // of the lock whose slot moved
 }
 
-// Cause is a kind of [Loss].
-type Cause string
+// Exception is a case in which the library does not promise exclusion. No
+// failover is one.
+type Exception string
 
-// The causes.
+// The exceptions that a run can reach.
 const (
-	Restart     Cause = "restart"
-	Failover    Cause = "failover"
-	Replacement Cause = "replacement" // of a dead server, by a stranger that was running
+	// FirstBoot is a restart that left no sign of the server's past, and that no
+	// client marked within [FirstUseWait].
+	FirstBoot Exception = "a restart that looked like a first boot"
+	Stranger  Exception = "a URL that moved to an unrelated server"
+	SlotMove  Exception = "a slot that left a primary in quarantine"
 )
 
 // Span is a stretch of time.
@@ -95,16 +88,6 @@ type Span struct {
 }
 
 func (s Span) meets(other Span) bool { return !s.Start.After(other.End) && !other.Start.After(s.End) }
-
-// longestWithout returns the longest stretch of s that meets none of the others.
-func (s Span) longestWithout(others []Span) (longest time.Duration) {
-	for _, other := range slices.SortedFunc(slices.Values(others), func(a, b Span) int { return a.Start.Compare(b.Start) }) {
-		if s.meets(other) {
-			longest, s.Start = max(longest, other.Start.Sub(s.Start)), other.End
-		}
-	}
-	return max(longest, s.End.Sub(s.Start))
-}
 
 func (s Span) String() string {
 	return s.Start.Format(clockFormat) + " to " + s.End.Format(clockFormat)

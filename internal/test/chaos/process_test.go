@@ -38,8 +38,7 @@ type host struct {
 	mu       sync.Mutex
 	holds    map[string]Hold
 	absences []Span
-	kills    []Span // each ends far ahead, until a later worker has seen a server
-	longHold Hold   // the latest report of the long lease
+	longHold Hold // the latest report of the long lease
 }
 
 // spawn starts the next worker process.
@@ -90,10 +89,6 @@ func (h *host) record(reports io.ReadCloser) {
 		if in.Decode(&hold) != nil {
 			return
 		}
-		if hold.ID == "" {
-			h.endKills(hold.Joined)
-			continue
-		}
 		h.mu.Lock()
 		if h.holds[hold.ID].Granted.IsZero() && !hold.Granted.IsZero() {
 			h.grants.all.Add(1)
@@ -108,21 +103,10 @@ func (h *host) record(reports io.ReadCloser) {
 	}
 }
 
-// endKills is told when the worker first saw a server.
-func (h *host) endKills(at time.Time) {
+func (h *host) history() (_ []Hold, absences []Span) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for i := range h.kills {
-		if h.kills[i].End.After(at) {
-			h.kills[i].End = at
-		}
-	}
-}
-
-func (h *host) history() (_ []Hold, absences, kills []Span) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Collect(maps.Values(h.holds)), slices.Clone(h.absences), slices.Clone(h.kills)
+	return slices.Collect(maps.Values(h.holds)), slices.Clone(h.absences)
 }
 
 func (h *host) holdsLongLease() bool {
@@ -161,10 +145,8 @@ func (h *host) stop() error {
 
 // crash kills the worker and starts another.
 func (h *host) crash() error {
-	killed := time.Now()
 	err := h.stop()
 	h.mu.Lock()
-	h.kills = append(h.kills, Span{killed, killed.Add(time.Hour)})
 	for id, hold := range h.holds {
 		if hold.State == Waiting || hold.State == Holding {
 			hold.State = Killed

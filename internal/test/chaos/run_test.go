@@ -23,7 +23,10 @@ type deployment struct {
 	others  redistest.Servers        // that faults may claim too
 	serving func() redistest.Servers // where a name leads; nil if there is none
 	settle  func(*run) error         // waits for the servers to agree; may be nil
-	lanes   []lane
+	// hasEpoch reports whether sentinels have failed over, after which no primary
+	// looks new. It is nil if there are none.
+	hasEpoch func() bool
+	lanes    []lane
 }
 
 // injection is a fault that struck and was mended.
@@ -41,12 +44,12 @@ type run struct {
 	machines map[*redistest.Server]*machine
 	grants   grantCounts
 	wipes    []Span
+	boots    sync.WaitGroup // that are being watched for a marker
 
 	mu       sync.Mutex
 	injected []injection
 	missed   []injection // not counted, though a failover that failed may have done harm
-	losses   []Loss
-	flushes  []Span
+	gaps     []Gap
 }
 
 // startRun starts the workers, each with a proxy of its own for every address.
@@ -94,12 +97,10 @@ func (r *run) noteMiss(f injection) {
 	r.missed = append(r.missed, f)
 }
 
-// noteLoss is told that clients can reach the successor of a server that failed
-// at that time.
-func (r *run) noteLoss(cause Cause, failed time.Time) {
+func (r *run) noteGap(gap Gap) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.losses = append(r.losses, Loss{cause, Span{failed, time.Now()}})
+	r.gaps = append(r.gaps, gap)
 }
 
 func (r *run) injections() []injection {
@@ -112,11 +113,10 @@ func (r *run) injections() []injection {
 func (r *run) history() History {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	history := History{Wipes: r.wipes, Losses: slices.Clone(r.losses), Absences: map[string][]Span{}, Kills: map[string][]Span{}, Flushes: slices.Clone(r.flushes)}
+	history := History{Wipes: r.wipes, Gaps: slices.Clone(r.gaps)}
 	for _, h := range r.hosts {
-		holds, absences, kills := h.history()
-		history.Kills[h.job.Host] = kills
-		history.Holds, history.Absences[h.job.Host] = append(history.Holds, holds...), absences
+		holds, _ := h.history()
+		history.Holds = append(history.Holds, holds...)
 	}
 	return history
 }
@@ -133,6 +133,7 @@ func (r *run) judge(t *testing.T) tally {
 		})
 	}
 	finishing.Wait()
+	r.boots.Wait()
 
 	history := r.history()
 	// What killed workers left has a few seconds to live.
@@ -143,28 +144,31 @@ func (r *run) judge(t *testing.T) tally {
 	violations := Check(history)
 	for i, v := range violations {
 		switch {
-		case v.Unwitnessed != "":
-			t.Logf("exempt, since no rival witnessed the %s:\n%s\n%s", v.Unwitnessed, v.Detail, r.faultsBefore(v.At))
+		case v.Exempt != "":
+			t.Logf("exempt, as %s:\n%s\n%s", v.Exempt, v.Detail, r.faultsBefore(v.At))
 		case i < 10:
 			t.Errorf("broken: %s\n%s\n%s", v.Rule, v.Detail, r.faultsBefore(v.At))
 		default:
 			t.Fail()
 		}
 	}
-	if i := slices.IndexFunc(violations, func(v Violation) bool { return v.Rule == Exclusion && v.Unwitnessed == "" }); i >= 0 {
+	if i := slices.IndexFunc(violations, func(v Violation) bool { return v.Rule == Exclusion && v.Exempt == "" }); i >= 0 {
 		t.Logf("the servers' logs:\n%s", r.logsBefore(violations[i].At))
 	}
 	return newTally(r.injections(), history.Holds, violations)
 }
 
-// leftovers returns the keys that remain, but for token counters, and eviction
-// records with the few entries that later acquires have yet to sweep.
+// leftovers returns the keys that remain, but for markers, token counters, eviction
+// records with the few entries that later acquires have yet to sweep, and wait
+// lists that will expire, in which killed workers stay for minutes.
 func (r *run) leftovers(t *testing.T) (keys []string) {
 	t.Helper()
 	const few = 8
 	for _, s := range primaries(r) {
-		keys = append(keys, slices.DeleteFunc(s.Strings(t, "KEYS", "*"), func(key string) bool {
-			return strings.HasPrefix(key, "redisson_lock_token:") ||
+		keys = append(keys, slices.DeleteFunc(s.Keys(t), func(key string) bool {
+			isWaitList := strings.HasPrefix(key, "holdfast_waiters:") || strings.HasPrefix(key, "holdfast_front:")
+			return isWaitList && s.Must(t, "PTTL", key).Int != -1 ||
+				strings.HasPrefix(key, "redisson_lock_token:") ||
 				strings.HasPrefix(key, "holdfast_leases:") && s.Must(t, "HLEN", key).Int <= few
 		})...)
 	}
@@ -175,27 +179,22 @@ func (r *run) leftovers(t *testing.T) (keys []string) {
 // The storm must be over.
 func (r *run) faultsBefore(at time.Time) string {
 	var list strings.Builder
-	recent := Span{at.Add(-2 * longLease), at}
+	recent := Span{at.Add(-3 * longLease), at}
 	for _, f := range slices.Concat(r.injected, r.missed) {
 		if f.class != onWorker && f.meets(recent) {
 			fmt.Fprintf(&list, "  %v: %s\n", f.Span, f.name)
 		}
 	}
-	history := r.history()
-	for _, loss := range history.Losses {
-		if loss.meets(recent) {
-			fmt.Fprintf(&list, "  %v: a %s\n", loss.Span, loss.Cause)
+	for _, gap := range r.gaps {
+		if gap.meets(recent) {
+			fmt.Fprintf(&list, "  %v: %s\n", gap.Span, gap.Exception)
 		}
 	}
 	for _, h := range r.hosts {
-		for _, absence := range history.Absences[h.job.Host] {
+		_, absences := h.history()
+		for _, absence := range absences {
 			if absence.meets(recent) {
 				fmt.Fprintf(&list, "  %v: a fault on %s\n", absence, h.job.Host)
-			}
-		}
-		for _, kill := range history.Kills[h.job.Host] {
-			if kill.meets(recent) {
-				fmt.Fprintf(&list, "  %v: %s had no worker that had seen a server\n", kill, h.job.Host)
 			}
 		}
 	}

@@ -44,10 +44,11 @@ func (w watched) deployment(t *testing.T) deployment {
 	extra := follower.Start(t)
 	sentinels := always(w.Sentinels...)
 	return deployment{
-		urls:   []string{w.URL()},
-		addrs:  slices.Concat(w.Nodes.Addrs(), w.Sentinels.Addrs(), []string{stranger.Addr, strangeSentinel.Addr, extra.Addr}),
-		nodes:  w.Nodes,
-		others: w.Sentinels,
+		urls:     []string{w.URL()},
+		addrs:    slices.Concat(w.Nodes.Addrs(), w.Sentinels.Addrs(), []string{stranger.Addr, strangeSentinel.Addr, extra.Addr}),
+		nodes:    w.Nodes,
+		others:   w.Sentinels,
+		hasEpoch: w.hasEpoch,
 		settle: func(r *run) error {
 			return insist(func() error { return w.rejoin(r) })
 		},
@@ -99,6 +100,16 @@ func (w watched) elected() (primary *redistest.Server) {
 		}
 	}
 	return primary
+}
+
+func (w watched) hasEpoch() bool {
+	inFirstEpoch := 0
+	for _, sentinel := range w.Sentinels {
+		if view, err := sentinel.Do("SENTINEL", "MASTER", redistest.MasterName); err != nil || view.Field("config-epoch").Str == "0" {
+			inFirstEpoch++
+		}
+	}
+	return inFirstEpoch <= len(w.Sentinels)/2
 }
 
 func (w watched) forced() fault {
@@ -162,8 +173,8 @@ func (w watched) rejoin(r *run) error {
 	return nil
 }
 
-// forgetting follows f with a reset of each sentinel. They would list a follower
-// that has gone for ever, and no failover would be free of a quarantine again.
+// forgetting follows f with a reset of each sentinel. They would otherwise list a
+// follower that has gone for ever.
 func (w watched) forgetting(f fault) fault {
 	return fault{f.name, func(r *run, random *rand.Rand) error {
 		err := f.inject(r, random)

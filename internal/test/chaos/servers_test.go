@@ -120,9 +120,8 @@ func paused(r *run, s *redistest.Server, fn func() error) error {
 func killed(r *run, s *redistest.Server, fn func() error) error {
 	r.machines[s].down.Store(true)
 	defer r.machines[s].down.Store(false)
-	defer r.noteLoss(Restart, time.Now())
 	s.Kill()
-	return both(fn(), s.Restart())
+	return both(fn(), r.boot(s))
 }
 
 func emptied(r *run, s *redistest.Server, fn func() error) error {
@@ -214,12 +213,7 @@ var evict = fault{"evict under volatile-lru", func(r *run, random *rand.Rand) er
 }}
 
 var flushScripts = fault{"flush the script cache", func(r *run, _ *rand.Rand) error {
-	flushed, start := false, time.Now()
-	defer func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.flushes = append(r.flushes, Span{start, time.Now()})
-	}()
+	flushed := false
 	for _, s := range primaries(r) {
 		_, err := s.Do("SCRIPT", "FLUSH")
 		flushed = flushed || err == nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -24,7 +25,7 @@ func single(t *testing.T) deployment {
 		failed := time.Now()
 		return emptied(r, old, func() error {
 			name.move(r, nodes.Except(old)[0])
-			r.noteLoss(Replacement, failed)
+			r.noteGap(Gap{Exception: Stranger, Span: Span{failed, time.Now()}})
 			return r.welcomeNewcomer(random)
 		})
 	})
@@ -65,6 +66,7 @@ func (p paired) deployment(t *testing.T) deployment {
 		serving: p.serving,
 		lanes: []lane{
 			failoverLane(
+				onServer("FAILOVER, and move the name", primaries, p.handOver),
 				p.switchover(),
 				fault{"move the name to the replica, and back", twice(p.switchover())},
 				onServer("kill the primary, and move the name", primaries, p.replace(emptied)),
@@ -84,6 +86,30 @@ func (p paired) switchover() fault {
 	return fault{"move the name to the replica", func(r *run, random *rand.Rand) error {
 		return p.promote(r, random, p.nodes.Except(p.serving()...)[0])
 	}}
+}
+
+// handOver loses no write, so a worker that sees it lifts the quarantine.
+func (p paired) handOver(r *run, random *rand.Rand, old *redistest.Server) error {
+	replica := p.nodes.Except(old)[0]
+	// A restart would undo the roles, which are not saved until the end.
+	claim := &r.machines[replica].claim
+	if !claim.TryLock() {
+		return errMissed
+	}
+	defer claim.Unlock()
+	defer r.strandHolder(random, p.addr)()
+	if _, err := old.Do("FAILOVER", "TO", "127.0.0.1", strconv.Itoa(replica.Port), "TIMEOUT", "1000"); err != nil {
+		return errMissed // the replica has no link
+	}
+	redistest.Poll(3*redistest.Patience, func() bool {
+		info, _ := old.Info("replication")
+		return info["master_failover_state"] == "no-failover"
+	})
+	if !replica.IsPrimary() {
+		return errMissed
+	}
+	p.move(r, replica)
+	return errors.Join(reconfigure(old), reconfigure(replica), r.welcomeNewcomer(random))
 }
 
 // promote leaves the old primary running for a while, with its connections.
@@ -110,10 +136,8 @@ func (p paired) replace(o outage) strike {
 }
 
 func (p paired) appoint(r *run, random *rand.Rand, replica *redistest.Server) error {
-	start := time.Now()
 	err := reconfigure(replica, []string{"REPLICAOF", "NO", "ONE"})
 	p.move(r, replica)
-	r.noteLoss(Failover, start)
 	return errors.Join(err, r.welcomeNewcomer(random))
 }
 

@@ -23,11 +23,11 @@ const (
 	violationsRow  = "violations"
 )
 
-func exemptRow(c Cause) string { return "overlaps exempt: unwitnessed " + string(c) }
+func exemptRow(e Exception) string { return "overlaps exempt: " + string(e) }
 
 var summary = []string{
 	faultsRow, serverRow, failoversRow, overlappingRow, underHoldRow, grantsRow, toldRow,
-	exemptRow(Restart), exemptRow(Failover), exemptRow(Replacement), violationsRow,
+	exemptRow(FirstBoot), exemptRow(Stranger), exemptRow(SlotMove), violationsRow,
 }
 
 func newTally(injected []injection, holds []Hold, violations []Violation) tally {
@@ -53,8 +53,8 @@ func newTally(injected []injection, holds []Hold, violations []Violation) tally 
 		count(toldRow, h.State == Lost)
 	}
 	for _, v := range violations {
-		count(exemptRow(v.Unwitnessed), v.Unwitnessed != "")
-		count(violationsRow, v.Unwitnessed == "")
+		count(exemptRow(v.Exempt), v.Exempt != "")
+		count(violationsRow, v.Exempt == "")
 	}
 	return t
 }

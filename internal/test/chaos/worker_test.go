@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
 )
 
@@ -56,11 +57,14 @@ type job struct {
 type target struct {
 	kind   string
 	mutex  *lock.Mutex
-	claims []Claim
+	claims []harness.Claim
 }
 
-// worker takes locks and writes each change to a Hold on its standard output. One
-// with no ID says that it has seen a server for the first time.
+const exclusive, shared = harness.Exclusive, harness.Shared
+
+func on(name string, limit int) []harness.Claim { return []harness.Claim{{Name: name, Limit: limit}} }
+
+// worker takes locks and writes each change to a Hold on its standard output.
 type worker struct {
 	job
 	finish context.Context // ends when standard input does
@@ -107,38 +111,39 @@ func work(spec string) {
 func targets(c *lock.Client, long time.Duration) []target {
 	fenced := lock.Fenced()
 	left, right, rw := c.Mutex("left"), c.Mutex("right"), c.RWMutex("rw", fenced)
-	both := []Claim{{"left", Exclusive}, {"right", Exclusive}}
+	both := append(on("left", exclusive), on("right", exclusive)...)
 	return []target{
 		// Twice, so that the mutex is also handed over within one client.
-		{"mutex", c.Mutex("mutex", fenced), []Claim{{"mutex", Exclusive}}},
-		{"mutex", c.Mutex("mutex", fenced), []Claim{{"mutex", Exclusive}}},
+		{"mutex", c.Mutex("mutex", fenced), on("mutex", exclusive)},
+		{"mutex", c.Mutex("mutex", fenced), on("mutex", exclusive)},
 		{"plain", left, both[:1]},
-		{"fair", c.Mutex("fair", fenced, lock.Fair()), []Claim{{"fair", Exclusive}}},
-		{"read", rw.Reader(), []Claim{{"rw", Shared}}},
-		{"write", rw.Writer(), []Claim{{"rw", Exclusive}}},
-		{"semaphore", c.Semaphore("semaphore", permits, fenced), []Claim{{"semaphore", permits}}},
+		{"fair", c.Mutex("fair", fenced, lock.Fair()), on("fair", exclusive)},
+		{"read", rw.Reader(), on("rw", shared)},
+		{"write", rw.Writer(), on("rw", exclusive)},
+		{"semaphore", c.Semaphore("semaphore", permits, fenced), on("semaphore", permits)},
+		{"weight", c.Semaphore("semaphore", permits, lock.Weight(permits)), []harness.Claim{{Name: "semaphore", Limit: permits, Weight: permits}}},
 		{"all", lock.All(left, right), both},
 		{"all", lock.All(right, left), both},
-		{longKind, c.Mutex("long", fenced, lock.Lease(long)), []Claim{{"long", Exclusive}}},
+		{longKind, c.Mutex("long", fenced, lock.Lease(long)), on("long", exclusive)},
 	}
 }
 
 // quorums returns locks that have a member on each client.
 func quorums(clients []*lock.Client) []target {
-	quorum := func(kind string, claim Claim, member func(*lock.Client) *lock.Mutex) target {
+	quorum := func(kind string, claims []harness.Claim, member func(*lock.Client) *lock.Mutex) target {
 		var members []*lock.Mutex
 		for _, c := range clients {
 			members = append(members, member(c))
 		}
-		return target{kind, lock.Quorum(members...), []Claim{claim}}
+		return target{kind, lock.Quorum(members...), claims}
 	}
-	mutex := quorum("mutex", Claim{"mutex", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.Mutex("mutex") })
+	mutex := quorum("mutex", on("mutex", exclusive), func(c *lock.Client) *lock.Mutex { return c.Mutex("mutex") })
 	return []target{
 		mutex, mutex,
-		quorum("plain", Claim{"left", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.Mutex("left") }),
-		quorum("read", Claim{"rw", Shared}, func(c *lock.Client) *lock.Mutex { return c.RWMutex("rw").Reader() }),
-		quorum("write", Claim{"rw", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.RWMutex("rw").Writer() }),
-		quorum(longKind, Claim{"long", Exclusive}, func(c *lock.Client) *lock.Mutex { return c.Mutex("long", lock.Lease(longLease)) }),
+		quorum("plain", on("left", exclusive), func(c *lock.Client) *lock.Mutex { return c.Mutex("left") }),
+		quorum("read", on("rw", shared), func(c *lock.Client) *lock.Mutex { return c.RWMutex("rw").Reader() }),
+		quorum("write", on("rw", exclusive), func(c *lock.Client) *lock.Mutex { return c.RWMutex("rw").Writer() }),
+		quorum(longKind, on("long", exclusive), func(c *lock.Client) *lock.Mutex { return c.Mutex("long", lock.Lease(longLease)) }),
 	}
 }
 
@@ -146,7 +151,7 @@ func quorums(clients []*lock.Client) []target {
 func (w *worker) dial(url string) *lock.Client {
 	lazy := len(w.URLs) > 1
 	identified := sync.OnceFunc(func() {
-		if w.report(&Hold{Joined: time.Now()}); lazy { // whose Dial may have returned before this
+		if lazy { // whose Dial may have returned before this
 			w.join()
 		}
 	})
@@ -188,7 +193,8 @@ func (w *worker) joinedAt() time.Time {
 	return w.joined
 }
 
-// identifying is a connection that calls identified when its server says who it is.
+// identifying is a connection that calls identified when its server answers a beat,
+// which is the only time that it is asked about its memory.
 type identifying struct {
 	net.Conn
 	identified func()
@@ -196,7 +202,7 @@ type identifying struct {
 
 func (c identifying) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if bytes.Contains(p[:n], []byte("run_id:")) {
+	if bytes.Contains(p[:n], []byte("maxmemory_policy:")) {
 		c.identified()
 	}
 	return n, err

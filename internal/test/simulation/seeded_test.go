@@ -302,6 +302,9 @@ func (r *run) wantNothingLeft() {
 		}
 	}
 	time.Sleep(waiterTimeout)
+	if !r.plan.calm && len(r.keys()) > 0 { // a waiter that died or was cut off stays listed
+		time.Sleep(waitListLife)
+	}
 	keys := r.sweepRecords(r.keys())
 	r.locked(func() {
 		if sent := r.scriptsLocked() - scripts; sent > 0 {

@@ -20,6 +20,7 @@ import (
 var (
 	faultGoal  = flag.Int("faults", 2500, "run seeds until so many faults have struck")
 	onlySeed   = flag.Uint64("seed", 0, "run only this seed")
+	firstSeed  = flag.Uint64("from", 1, "begin with this seed")
 	onlyGroups = flag.Bool("failovers", false, "run only the seeds that have replicas")
 	history    = flag.Int("history", 60, "show so many events before a violation")
 )
@@ -34,7 +35,8 @@ func TestSeededFaults(t *testing.T) {
 	}
 	total := tally{}
 	runSeed := func(seed uint64) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+		total["seeds"]++
+		passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := newRun(seed)
 			if hasGroup(seed) {
 				simulateGroup(t, r.plan.layout, r.execute)
@@ -45,21 +47,23 @@ func TestSeededFaults(t *testing.T) {
 				total[what] += n
 			}
 		})
+		if !passed {
+			total["seeds that failed"]++
+		}
 	}
 	if *onlySeed != 0 {
 		runSeed(*onlySeed)
 		return
 	}
-	seed := uint64(0)
-	for total["faults"] < goal && seed < uint64(goal) && !t.Failed() {
-		if seed++; hasGroup(seed) || !*onlyGroups {
+	const mostFailures = 5
+	for seed := *firstSeed; total["faults"] < goal && total["seeds"] < goal && total["seeds that failed"] < mostFailures; seed++ {
+		if hasGroup(seed) || !*onlyGroups {
 			runSeed(seed)
 		}
 	}
 	if t.Failed() {
 		return
 	}
-	t.Logf("%d seeds", seed)
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[what], what)
 	}

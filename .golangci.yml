@@ -26,6 +26,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling # Close, Flush and printing may go unchecked
+    rules:
+      - path: ^examples/ # their callbacks are stand-ins
+        linters: [unparam]
 
 formatters:
   enable:

@@ -385,3 +385,19 @@ func TestStatusShowsAPause(t *testing.T) {
 		t.Errorf("got %+v, want %+v", got, pause)
 	}
 }
+
+func TestStatusShowsWaitersInOrder(t *testing.T) {
+	h, _ := setUp(t)
+	h.hold("job")
+	var pids []string
+	for place := range 3 {
+		pids = append(pids, fmt.Sprintf("/%d/", h.start("run", "job", "true").pid()))
+		redistest.Eventually(t, "the waiter to be listed", func() bool { return len(decode[lockJSON](h.run("status", "--json", "job")).Waiters) > place })
+	}
+	got := decode[lockJSON](h.run("status", "--json", "job"))
+	for place, pid := range pids {
+		harness.Equal(t, "whether "+got.Waiters[place]+" is process "+pid, true, strings.Contains(got.Waiters[place], pid))
+	}
+	harness.Equal(t, "the count", 3, got.Waiting)
+	h.run("status", "job").says(0, fmt.Sprintf("PLACE WAITER 1 %s 2 %s 3 %s", got.Waiters[0], got.Waiters[1], got.Waiters[2]))
+}

@@ -195,7 +195,7 @@ func TestNameOrPrefixWithStrayQuotesOrLineEnds(t *testing.T) {
 	h, redis := setUp(t)
 	const quote, space = "starts with a quote", "starts or ends with a space or a line end"
 	for text, cause := range map[string]string{
-		`"job"`: quote, `'job'`: quote, "\u201cjob\u201d": quote, "job\r": space, "job\n": space, " job": space, "\ufeffjob": space,
+		`"job"`: quote, `'job'`: quote, "\u201cjob\u201d": quote, "job\r": space, "job\n": space, "\tjob": space, "\ufeffjob": space,
 	} {
 		h.run("run", text, "echo", "ran").omits("ran").says(125, "the name", cause)
 		h.run("run", "--prefix", text, "job", "echo", "ran").omits("ran").says(125, "the prefix", cause)

@@ -68,11 +68,11 @@ func submit(ctx context.Context, c *lock.Client, account string, enqueue func(ac
 }
 
 // finish runs in the worker, whose own lease applies from Resume on.
-func finish(ctx context.Context, c *lock.Client, account, ticket string, export func(context.Context) error) error {
+func finish(ctx context.Context, c *lock.Client, account, ticket string, export func(context.Context) error) (err error) {
 	h, err := c.Mutex("export:"+account, lock.Note("running")).Resume(ctx, ticket)
 	if err != nil {
 		return err // lock.ErrTicket: delivered twice, or queued for too long
 	}
-	defer h.Unlock()
-	return cmp.Or(export(h.Context()), h.Err())
+	defer func() { err = cmp.Or(err, h.Unlock()) }() // which reports a loss
+	return export(h.Context())
 }

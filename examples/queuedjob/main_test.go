@@ -24,7 +24,7 @@ func TestJobIsLockedFromSubmitToFinish(t *testing.T) {
 	harness.WantErr(s, submit(s.Context(), s.A.Client, "ann", enqueue), lock.ErrBusy)
 
 	failed := errors.New("the export failed")
-	export := func(ctx context.Context) error {
+	export := func(context.Context) error {
 		harness.WantErr(s, submit(s.Context(), s.A.Client, "ann", enqueue), lock.ErrBusy)
 		status := s.Status(s.A.Mutex("export:ann"))
 		harness.Equal(s, "the note", "running", status.Holders[0].Note)

@@ -36,7 +36,7 @@ func Restock(ctx context.Context, c *lock.Client, db *sql.DB, sku string, n int)
 		if err != nil {
 			return err
 		}
-		defer tx.Rollback()
+		defer func() { _ = tx.Rollback() }() // it does nothing after a commit
 		if _, err := tx.ExecContext(ctx, `UPDATE stock SET count = count + $1 WHERE sku = $2`, n, sku); err != nil {
 			return err
 		}

@@ -8,10 +8,9 @@
 //
 // A lock is a lease, which a watchdog renews for as long as it is held. The
 // holder is told to stop before that lease can run out: its context ends, with
-// cause [ErrLost], by 90% of the lease, whatever the network does. Where the
-// primary has replicas, a grant or renewal counts only once they have it. After
-// Redis may have lost writes, as in a restart, nothing is granted until earlier
-// holders must have stopped. Eviction under a volatile-* policy frees no lock.
+// cause [ErrLost], by 90% of the lease, whatever the network does. After a
+// restart or a failover, nothing is granted until earlier holders must have stopped,
+// unless there is proof that Redis lost nothing. Eviction under a volatile-* policy frees no lock.
 // Nothing releases a lock under running code.
 //
 // No lock can stop code that ignores its context, a process that is paused

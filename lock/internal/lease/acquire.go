@@ -89,7 +89,7 @@ func (k *Keeper) Acquire(ctx context.Context, terms *Terms, origin Origin, w Wai
 // claim is one call of Acquire. All its tries use the same field, so a try whose
 // reply was lost is recognised by the next.
 type claim struct {
-	lease  *Lease // no other goroutine has it until it starts or is undone
+	lease  *Lease // no other goroutine has it yet, so its Locked methods need no mutex
 	origin Origin
 	began  time.Duration
 	room   int // from the grant

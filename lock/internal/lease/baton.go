@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/lock/internal/retry"
 	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/watchdog"
 )
@@ -26,15 +26,25 @@ const (
 // Detach, or by an Acquire that gets it in a [Turn]. Later uses do nothing.
 type Baton struct {
 	lease *Lease
-	used  atomic.Bool
+	used  bool // guarded by Keeper.mu
 
 	wantsOutcome    bool          // the Hold was neither lost nor abandoned
 	began, finished time.Duration // when the Hold did
 	keepUntil       time.Duration // the end of its MinHold, or 0
 }
 
-// use reports whether this is the Baton's first use.
-func (b *Baton) use() bool { return !b.used.Swap(true) }
+// use reports whether this is the Baton's first use. The lease keeps its own record of
+// that, so that even a copy of a Baton cannot be used again.
+func (b *Baton) use() bool {
+	l := b.lease
+	l.keeper.mu.Lock()
+	defer l.keeper.mu.Unlock()
+	if b.used || !l.hasBaton {
+		return false
+	}
+	b.used, l.hasBaton = true, false
+	return true
+}
 
 // HeldFor returns how long the Baton's Hold lasted.
 func (b *Baton) HeldFor() time.Duration { return b.finished - b.began }
@@ -67,6 +77,39 @@ func (l *Lease) pass(next *Terms, began time.Duration) (hold *Hold) {
 		}
 	})
 	return hold
+}
+
+// vacate ends the lease, so that a local caller can ask for its place. If that caller's
+// answer is slow, the release is sent anyway, and the later of the two does nothing.
+func (l *Lease) vacate() {
+	k := l.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := k.clock.elapsed()
+	l.beginReleaseLocked(0, now)
+	l.release.stage, l.release.mayHaveRun = vacated, true
+	k.scheduleLocked(l, now+k.conn.Timeout()/2, now) // which outlasts a WAIT, and leaves time for a release
+}
+
+// replaced takes the outcome of the call that asked for the lease's place.
+func (l *Lease) replaced(call *conn.Call, verdict script.Verdict) {
+	k := l.keeper
+	k.mu.Lock()
+	r := l.release
+	needsRelease := verdict != script.Granted && r.stage == vacated
+	switch {
+	case verdict == script.Granted && r.stage != over:
+		l.endReleaseLocked(Released{HandedOn: true})
+	case needsRelease:
+		// A denial inside a script is ERR, and may have come after the field was renamed.
+		r.mayHaveRun = verdict != script.Spent && (retry.MayHaveRun(call) || conn.Code(call.Err) == "ERR")
+		r.stage = sending
+		k.wheel.Remove(&l.timer)
+	}
+	k.mu.Unlock()
+	if needsRelease {
+		l.sendRelease()
+	}
 }
 
 // Release removes the lease from Redis, and returns the outcome. If Redis does not

@@ -28,7 +28,7 @@ func (d *dice) roll(n int) int {
 func (d *dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.roll(int(limit))) }
 
 // faulty is a Waiter with every bug at once. It gives the same Baton to many callers, and
-// gives them old ones, and ones for other names and other clients. It also releases Batons
+// gives them copies, old ones, and ones for other names and other clients. It also releases Batons
 // that it has handed on.
 type faulty struct {
 	*dice
@@ -99,7 +99,9 @@ func TestFaultyWaiterCannotMakeTwoHolders(t *testing.T) {
 			time.Sleep(d.upTo([]time.Duration{time.Millisecond, 5 * time.Millisecond, 3 * length}[d.roll(3)]))
 			for range 1 + d.roll(2) { // sometimes it unlocks twice
 				if b, _ := h.Finish(); b != nil {
+					twin := *b
 					w.batons[d.roll(len(w.batons))].Store(b)
+					w.batons[d.roll(len(w.batons))].Store(&twin)
 				}
 				time.Sleep(d.upTo(5 * time.Millisecond))
 			}
@@ -136,7 +138,7 @@ func TestEachRuleIsNeeded(t *testing.T) {
 			File: "renewal.go", Old: "case err == nil:", New: "case !call.Sent.IsZero():",
 		},
 		"3: the deadline does not end the hold": {File: "keeper.go", Old: "_ = l.err()", New: "_ = l"},
-		"3: a baton works twice":                {File: "baton.go", Old: "return !b.used.Swap(true)", New: "return !b.used.Swap(true) || b.lease.err() == nil"},
+		"3: a baton works twice":                {File: "baton.go", Old: "if b.used || !l.hasBaton {", New: "if b.used || l.ended != nil {"},
 		"4: a hold outlives its baton":          {File: "hold.go", Old: "h.signal.End(fault.ErrNotHeld)", New: "h.signal.Err()"},
 	} {
 		t.Run(broken, func(t *testing.T) { mutant.WantCaught(t, "^TestFaultyWaiter", "two holders", edit) })

@@ -64,7 +64,7 @@ func (h *Hold) finish(minHold time.Duration) (*Baton, error) {
 	}
 	now := k.clock.now()
 	l.expireLocked(now)
-	l.hold = nil
+	l.hold, l.hasBaton = nil, true
 	b := &Baton{lease: l, began: l.heldSince, finished: now.mono, wantsOutcome: l.ended == nil}
 	if minHold > 0 {
 		b.keepUntil = l.heldSince + minHold

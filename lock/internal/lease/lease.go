@@ -40,7 +40,17 @@ type Lease struct {
 	passUntil time.Duration // see pass
 	heldSince time.Duration // when its current Hold began
 	release   *release      // nil until it is needed
-	renewal
+
+	renewAt     time.Duration // when to renew or, while renewing, to give up on the reply
+	remindAt    time.Duration // when to tell the observer that a check is due
+	lastFailure error         // of a renewal
+	failures    uint16        // renewals that have failed in a row
+	renewing    bool          // a renewal is in flight
+	reminded    bool          // the observer has had a CheckDue, and so must hear of the end
+	hasBaton    bool          // its last Hold has made a Baton, which has not been used
+	unchecked   int8          // see pass
+	record      recordState
+	state       watchdog.State // for statistics and events only
 }
 
 func (k *Keeper) newLease(terms *Terms) *Lease {

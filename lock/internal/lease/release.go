@@ -163,39 +163,6 @@ func (r *release) wakeCallers() {
 	}
 }
 
-// vacate ends the lease, so that a local caller can ask for its place. If that caller's
-// answer is slow, the release is sent anyway, and the later of the two does nothing.
-func (l *Lease) vacate() {
-	k := l.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	now := k.clock.elapsed()
-	l.beginReleaseLocked(0, now)
-	l.release.stage, l.release.mayHaveRun = vacated, true
-	k.scheduleLocked(l, now+k.conn.Timeout()/2, now) // which outlasts a WAIT, and leaves time for a release
-}
-
-// replaced takes the outcome of the call that asked for the lease's place.
-func (l *Lease) replaced(call *conn.Call, verdict script.Verdict) {
-	k := l.keeper
-	k.mu.Lock()
-	r := l.release
-	needsRelease := verdict != script.Granted && r.stage == vacated
-	switch {
-	case verdict == script.Granted && r.stage != over:
-		l.endReleaseLocked(Released{HandedOn: true})
-	case needsRelease:
-		// A denial inside a script is ERR, and may have come after the field was renamed.
-		r.mayHaveRun = verdict != script.Spent && (retry.MayHaveRun(call) || conn.Code(call.Err) == "ERR")
-		r.stage = sending
-		k.wheel.Remove(&l.timer)
-	}
-	k.mu.Unlock()
-	if needsRelease {
-		l.sendRelease()
-	}
-}
-
 // awaitRelease returns the outcome of the lease's release, or what is known of it after
 // timeout, after the client's retries, or when ctx ends.
 func (l *Lease) awaitRelease(ctx context.Context, timeout time.Duration) Released {

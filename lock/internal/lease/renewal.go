@@ -8,11 +8,11 @@ import (
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/wheel"
-	"github.com/holdfast/holdfast/watchdog"
 )
 
-// This file decides when to renew. Its timing affects whether a hold survives an
-// outage, and never whether the hold ends by its deadline.
+// This file sends renewals. Lease.renew matters to safety, because it tells Lease.confirm
+// what was asked for and when. The rest decides only when to renew, and so whether a hold
+// survives an outage.
 
 const (
 	minBackoff = 100 * time.Millisecond
@@ -22,19 +22,6 @@ const (
 )
 
 var errRenewalTimeout = errors.New("the renewal timed out")
-
-// renewal is the part of a Lease that schedules its requests and describes them.
-type renewal struct {
-	renewAt     time.Duration // when to renew or, while renewing, to give up on the reply
-	remindAt    time.Duration // when to tell the observer that a check is due
-	lastFailure error
-	failures    uint16 // in a row
-	renewing    bool   // a renewal is in flight
-	reminded    bool   // the observer has had a CheckDue, and so must hear of the end
-	unchecked   int8   // see pass
-	record      recordState
-	state       watchdog.State // for statistics and events only
-}
 
 // planRenewalLocked sets the next renewal for about at. A fixed lease needs none once
 // its deadline has reached its limit.
@@ -84,7 +71,7 @@ func (l *Lease) renew() {
 	}
 	r := l.requestLocked(ttl)
 	k.mu.Unlock()
-	r.Steady = !t.Fixed && t.MinHold == 0
+	r.Steady = !t.Fixed && t.MinHold == 0 // every request has had this TTL, so it cannot shorten the key's
 	recorded := r.Record
 	k.conn.Send(r.Renew(class), func(call *conn.Call) {
 		switch err := l.verify(call); {

@@ -38,8 +38,8 @@ type Answer struct {
 	Sweep  bool          // dead holders may be in the way
 }
 
-// ParseAnswer reads the outcome of Acquire, Resume or Replace. Only a grant needs
-// the replicas' word. Spent comes with an error if it lacks that.
+// ParseAnswer reads the outcome of Acquire, Resume or Replace. It gives Granted only
+// for a call that counts, which is one with no error. Spent comes with the call's error.
 func ParseAnswer(call *conn.Call, fenced bool) (Answer, error) {
 	switch v := call.Reply; {
 	case v.At(0).Str == "busy":
@@ -93,8 +93,8 @@ type Outcome struct {
 	Sweep     bool // holders remain, who may be dead
 }
 
-// ParseOutcome reads the outcome of Renew, Count, Check or Release. Only Live
-// needs the replicas' word. A key of another type has no hold.
+// ParseOutcome reads the outcome of Renew, Count, Check or Release. It gives Live
+// only for a call that ended with no error. A key of another type has no hold.
 func ParseOutcome(call *conn.Call) (Outcome, error) {
 	v, sweep := call.Reply, call.Reply.At(1).Str == "sweep"
 	if sweep {

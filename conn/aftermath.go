@@ -47,7 +47,7 @@ func (b *beat) putAway(permit term.Permit, err error) (reason, unreached error) 
 	case b.cn == nil:
 		reason = n.failed(err)
 		return reason, reason
-	case errors.Is(err, errReplica), err != nil && Code(err) == "" && !stranger && !errors.Is(err, errNoMajority), Code(err) == "NOAUTH":
+	case errors.Is(err, errReplica), err != nil && Code(err) == "" && !stranger && !isUnnamed(err), Code(err) == "NOAUTH":
 		b.hangUp()
 		reason = n.failed(err)
 		return reason, reason

@@ -20,9 +20,10 @@ const redialAfter = 20 * time.Second
 const forever = 100 * 365 * 24 * time.Hour
 
 var (
-	errNoMajority = errors.New("no majority of the sentinels, or of the cluster's primaries, can be reached and names it as the primary")
-	errDisowned   = errors.New("the sentinels know another server by its address, as they do for some seconds after a restart")
-	errChanged    = errors.New("its replication ID has changed")
+	errNoMajority  = errors.New("no majority of the sentinels, or of the cluster's primaries, can be reached and names it as the primary")
+	errDisowned    = errors.New("the sentinels know another server by its address, as they do for some seconds after a restart")
+	errManyServers = errors.New("each connection leads to another server, or to a proxy with an identity of its own")
+	errChanged     = errors.New("its replication ID has changed")
 )
 
 // beatMemory is what one beat leaves for the next.
@@ -30,6 +31,7 @@ type beatMemory struct {
 	server    term.Server // as it was first read in its present term
 	firstRead time.Time   // when that was; zero before the first beat
 	dialled   time.Time   // when a dial last reached that server
+	newTerms  int         // how many beats in a row have each found a new term
 	mustDial  bool        // an open connection will not do for the next beat
 
 	// marker was the marker at markerAt. It is used where the server keeps none.
@@ -206,12 +208,15 @@ func (b *beat) readServer() ([]resp.Value, error) {
 	if server.ReplID != dialled.ReplID {
 		return nil, errChanged
 	}
-	if b.Server.Term.Epoch = dialled.Term.Epoch; newTerm {
+	b.Server.Term.Epoch = dialled.Term.Epoch
+	if newTerm {
 		extra := resp.Value{Elems: replies[history:]}
-		m.server, m.firstRead = b.Server, now
+		m.server, m.firstRead, m.dialled, m.newTerms = b.Server, now, b.cn.dialled, m.newTerms+1
 		m.server.Loaded, m.server.Followed = info(extra.At(0)).Loaded(), info(extra.At(1)).Followed()
+	} else {
+		m.newTerms = 0
 	}
-	if newTerm || b.cn.dialled.After(m.dialled) {
+	if b.cn.dialled.After(m.dialled) {
 		m.dialled = b.cn.dialled
 	}
 	b.Server.Loaded, b.Server.Followed, b.Server.Uptime = m.server.Loaded, m.server.Followed, now.Sub(server.Boot)
@@ -282,7 +287,7 @@ func (b *beat) stamp(s *standing) (term.Permit, error) {
 			b.memory.marker, b.memory.markerAt, b.donor = b.Marker, b.Now, s.donor
 			return rules.Issue(b.Beat, s.permit), nil
 		case term.AskAgain:
-			return term.Permit{}, nil
+			return term.Permit{}, b.whyUnsettled()
 		case term.Write:
 			if err := b.write(next); err != nil {
 				return term.Permit{}, err
@@ -290,6 +295,17 @@ func (b *beat) stamp(s *standing) (term.Permit, error) {
 		}
 	}
 	return term.Permit{}, nil
+}
+
+// whyUnsettled returns nil if the next beat is likely to be able to stamp the marker.
+func (b *beat) whyUnsettled() error {
+	switch {
+	case b.memory.newTerms > 2:
+		return errManyServers
+	case b.Contested && b.FirstRead <= b.Asked:
+		return errNoMajority
+	}
+	return nil
 }
 
 func (b *beat) write(next term.Marker) error {

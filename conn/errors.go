@@ -63,9 +63,15 @@ func (e *outageError) Unwrap() []error { return []error{e.cause, ErrNoAnswer} }
 func isRefusal(err error) bool {
 	// By the text, since crypto/tls may not be linked, and has no type for an alert.
 	text := err.Error()
-	return Code(err) != "" || errors.Is(err, errCredentials) || errors.Is(err, errNoMajority) || errors.Is(err, errDisowned) ||
+	return Code(err) != "" || errors.Is(err, errCredentials) || isUnnamed(err) ||
 		errors.Is(err, errIsSentinel) || errors.Is(err, errNotCluster) ||
 		strings.Contains(text, "x509: ") || strings.Contains(text, "tls: ")
+}
+
+// isUnnamed reports whether err says that a server answers, but that the authority
+// does not name it.
+func isUnnamed(err error) bool {
+	return errors.Is(err, errNoMajority) || errors.Is(err, errDisowned) || errors.Is(err, errManyServers)
 }
 
 // dialError returns what Dial reports for err: [Transient] only if trying again

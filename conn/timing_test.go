@@ -135,6 +135,24 @@ func TestNewcomerHearsFromAWitnessHoweverLongTheOutage(t *testing.T) {
 	}
 }
 
+func TestTimeInQuarantineRunsFromTheFirstGrantThatIsHeldBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fake{server: memredis.New(time.Hour)}
+		c := f.client(t, inUse)
+		f.setDown(false)
+		time.Sleep(10 * time.Second)
+		var quarantine *conn.QuarantineError
+		if err := grant(t, c).Err; !errors.As(err, &quarantine) {
+			t.Fatalf("got %v, want a quarantine", err)
+		}
+		want := time.Until(quarantine.Until)
+		time.Sleep(2 * want)
+		if err := grant(t, c).Err; err != nil || c.TimeInQuarantine() != want {
+			t.Errorf("got %v and %v in quarantine, want a grant and %v", err, c.TimeInQuarantine(), want)
+		}
+	})
+}
+
 func TestIdleClientIsQuietButTrustsNoOldView(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fake{server: memredis.New(time.Hour)}

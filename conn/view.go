@@ -39,7 +39,9 @@ func (c *Client) apply(report topology.Report) {
 	if len(old.Primaries) > 0 && !v.RoutesLike(old.View) {
 		c.config.Disrupted(func(key string) bool { return v.runIDOf(key) != old.runIDOf(key) || v.nodeOf(key) != old.nodeOf(key) })
 		c.config.Changed("")
-		c.requestRefresh()
+		if v.Mode != Single { // where the news may have come too late for a refresh's beats
+			c.requestRefresh()
+		}
 	}
 }
 

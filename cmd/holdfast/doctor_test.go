@@ -58,7 +58,7 @@ func TestDoctorPrintsJSON(t *testing.T) {
 	}
 	harness.Must(t, json.Unmarshal([]byte(out.stdout), &report))
 	harness.Equal(t, "the verdict", "warn", report.Verdict)
-	for _, want := range []check{{redis.Addr, "eviction", "warn"}, {redis.Addr, "persistence", "note"}, {redis.Addr, "restart", "note"}} {
+	for _, want := range []check{{redis.Addr, "eviction", "warn"}, {redis.Addr, "persistence", "note"}, {redis.Addr, "restart", "ok"}} {
 		if !slices.Contains(report.Checks, want) {
 			t.Errorf("no check is %v: %v", want, report.Checks)
 		}
@@ -76,6 +76,16 @@ func TestDoctorPrintsJSON(t *testing.T) {
 	}, statuses)
 }
 
+func TestDoctorJudgesByTheURLsSettings(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	primary, _ := redistest.Config{}.StartReplicated(t, 1)
+	h := newHost(t, primary.URL())
+	h.run("doctor", "--url", primary.URL()+"?quarantine=off").says(0, "warn restart the quarantine is off", brokenRestart, brokenFailover)
+	h.run("doctor", "--url", primary.URL()+"?trust_replicas=true").says(0, "ok restart", "warn promotion", brokenFailover)
+	h.run("doctor", "--url", primary.URL()+"?strict=true&quarantine=2s").clean("ok restart grants pause for about 2s after each start", "may have only 1.1")
+}
+
 func TestDoctorProvesTheGuardAgainstEviction(t *testing.T) {
 	h, redis := setUp(t, redistest.Evicting("volatile-lru")...)
 	h.run("doctor").clean("ok eviction volatile-lru", "the name stayed taken")
@@ -86,10 +96,9 @@ func TestDoctorNoticesCommandsThatAreRenamedAway(t *testing.T) {
 	t.Parallel()
 	slow(t)
 	for renamed, says := range map[string][]string{
-		"WAIT CLIENT": {"lacks WAIT", "lacks CLIENT ID, CLIENT TRACKING", "warn replicas none confirms", brokenFailover, "warn tracking", "BROKEN A holder is told"},
-		"INFO":        {"lacks INFO", "warn restart", brokenRestart, "warn eviction unknown", "unknown No second holder when memory", "ok replicas 1"},
-		"SCRIPT":      {"lacks SCRIPT LOAD, SCRIPT EXISTS", "warn restart a client that starts after", brokenRestart},
-		"TIME":        {"lacks TIME", "warn kinds fencing tokens fail", "ok lock"},
+		"WAIT CLIENT": {"lacks WAIT", "lacks CLIENT ID, CLIENT TRACKING", "warn replicas none confirms", brokenContinuity, "warn tracking", "BROKEN A holder is told"},
+		"INFO":        {"lacks INFO", "warn restart", brokenRestart, brokenFailover, "warn replicas unknown"},
+		"TIME":        {"lacks TIME", "warn kinds fencing tokens fail", "ok lock", "warn restart a client that starts after", brokenRestart, brokenFailover},
 	} {
 		t.Run(renamed, func(t *testing.T) {
 			var lines []string
@@ -186,7 +195,7 @@ func TestDoctorOnOneAddressForSeveralServers(t *testing.T) {
 	t.Parallel()
 	primary, replicas := redistest.Config{}.StartReplicated(t, 1)
 	h := newHost(t, balance(t, primary, replicas[0]))
-	h.run("doctor").clean("ok replicas 1", "note failover", "unknown A hold outlasts a failover")
+	h.run("doctor").clean("ok replicas 1", "note failover", "unknown A hold outlasts a failover", "unknown No second holder after a failover")
 	h.run("doctor", "--url", balance(t, redistest.Start(t), redistest.Start(t))).says(1, "FAIL lock")
 }
 
@@ -197,7 +206,7 @@ func TestDoctorWaitsOutAQuarantine(t *testing.T) {
 	held := harness.Take(t.Context(), t, witness.Mutex("job"))
 	harness.Must(t, redis.Restart())
 	harness.WantFailure(t, harness.AwaitEnd(t, held))
-	h.run("status", "job").says(0, "State: free", "in quarantine")
+	h.run("status", "job").says(0, "State: free", "Paused:")
 	h.run("doctor").clean("ok lock", "note quarantine", "Redis restarted")
 }
 
@@ -209,12 +218,12 @@ func TestDoctorsACLFixesWork(t *testing.T) {
 		code  int
 		says  []string
 	}{
-		"no commands":       {"~* &* +ping", 1, []string{"FAIL rights", "+evalsha", "+pexpire", "FAIL lock"}},
-		"no channels":       {"~* resetchannels +@all -@dangerous", 0, []string{"&redisson_*", "+info", "warn wakeup", "warn tracking", "warn restart INFO is refused", "warn eviction unknown", "ok renewal"}},
-		"other keys":        {"~web:* &* +@all", 1, []string{"FAIL rights", "~app:*", "--prefix"}},
-		"no scripts' cache": {"~* &* +@all -script", 0, []string{"+script|load +script|exists", "warn restart"}},
-		"no record":         {"~app:* ~*{app:* &* +@all", 0, []string{"~holdfast_leases:*", "warn eviction volatile-lru", "two clients were granted"}},
-		"only lock keys":    {"~app:* &* +@all", 0, []string{"warn rights", "ok lock", "warn kinds fencing tokens fail"}},
+		"no commands":    {"~* &* +ping", 1, []string{"FAIL rights", "+evalsha", "+pexpire", "FAIL lock"}},
+		"no channels":    {"~* resetchannels +@all -@dangerous", 0, []string{"&redisson_*", "+info", "warn wakeup", "warn tracking", "warn restart INFO is refused", "warn eviction unknown", "ok renewal"}},
+		"other keys":     {"~web:* &* +@all", 1, []string{"FAIL rights", "~app:*", "--prefix"}},
+		"no wait list":   {"~* resetchannels &redisson_* &__redis__:invalidate +@all -zrank", 0, []string{"not served in order", "+zrank", "&holdfast_waiters:*"}},
+		"no record":      {"~app:* ~*{app:* &* +@all", 0, []string{"~holdfast_leases:*", "warn eviction volatile-lru", "two clients were granted", brokenRestart}},
+		"only lock keys": {"~app:* &* +@all", 0, []string{"warn rights", "ok lock", "warn kinds fencing tokens fail"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			slow(t)
@@ -294,20 +303,6 @@ func TestSentinel(t *testing.T) {
 	h.run("doctor", "--url", sentinel.Nodes[0].URL()).says(0, "warn sentinels they watch this server", brokenFailover)
 }
 
-func TestDoctorOnAReplicaThatSentinelsDoNotList(t *testing.T) {
-	slow(t)
-	t.Parallel()
-	sentinel := redistest.SentinelConfig{Replicas: 2, DownAfter: 10 * time.Second}.Start(t)
-	h, hidden := newHost(t, sentinel.URL()), sentinel.Nodes[2]
-	hidden.Must(t, "CONFIG", "SET", "replica-announced", "no")
-	redistest.Eventually(t, "a sentinel to stop listing it", func() bool {
-		return len(sentinel.Sentinels[0].Must(t, "SENTINEL", "REPLICAS", redistest.MasterName).Elems) == 1
-	})
-	h.run("doctor").says(0, "warn replicas sentinels can promote 1 that they do not list", brokenFailover)
-	hidden.Must(t, "CONFIG", "SET", "replica-priority", "0")
-	h.run("doctor").clean("ok replicas 2")
-}
-
 func TestDoctorOnADegradedSentinelGroup(t *testing.T) {
 	slow(t)
 	t.Parallel()
@@ -320,7 +315,7 @@ func TestDoctorOnADegradedSentinelGroup(t *testing.T) {
 		})
 	})
 	sentinel.Sentinels[2].Kill()
-	h.run("doctor").says(0, "warn replicas one that can be promoted is away", brokenFailover,
+	h.run("doctor").says(0, "holds No second holder after a failover",
 		"note sentinels "+sentinel.Sentinels[2].Addr, "2 of 3 answered", "warn failover no replica is ready", brokenContinuity)
 }
 

@@ -33,12 +33,18 @@ var (
 			"ZREM SIDEKEY v", "ZSCORE SIDEKEY v",
 			"RPUSH SIDEKEY v", "INCR SIDEKEY", "PEXPIRE SIDEKEY 0", "DEL SIDEKEY", // written, then removed
 		}},
+		{weakened, "waiters are not served in order", []string{
+			"ZRANGE OURKEY 0 0", "ZRANK OURKEY v", "ZCARD OURKEY", "ZREMRANGEBYRANK OURKEY 0 0", "HMGET OURKEY f", "HKEYS OURKEY",
+			"HINCRBY OURKEY f 0", "DEL OURKEY", // written, then removed
+			"PUBLISH TURNS 0", "SUBSCRIBE TURNS", "UNSUBSCRIBE TURNS",
+		}},
+		{caveat, "many locks at once are a little slower", []string{"COPY KEY KEY"}},
 		{weakened, "holdfast list fails", []string{"SCAN 0 COUNT 1"}},
 		{weakened, "a restart or a failover can free a lock early", []string{"INFO", "TIME", "HGET MARKER f", "HGETALL MARKER", "HSET MARKER f v odd"}},
 		{weakened, "a failover can end holds", []string{"WAIT 1 1"}},
 		{weakened, "a dead connection is noticed late", []string{"PING"}},
 		{weakened, "a deleted lock is noticed only at its next renewal", []string{"CLIENT ID", "CLIENT TRACKING OFF", "SUBSCRIBE CHANGES", "UNSUBSCRIBE CHANGES"}},
-		{weakened, "waiters poll or crowd", []string{"PUBLISH CHANNEL 0", "PUBSUB NUMSUB x", "SUBSCRIBE CHANNEL", "UNSUBSCRIBE CHANNEL"}},
+		{weakened, "waiters poll", []string{"PUBLISH CHANNEL 0", "PUBSUB NUMSUB x", "SUBSCRIBE CHANNEL", "UNSUBSCRIBE CHANNEL"}},
 	}
 	clusterNeed  = need{weakened, "locks can fail during resharding", []string{"ASKING"}}
 	evictionNeed = need{weakened, "an evicted lock is not guarded, or its record stays", []string{"HDEL RECORD holdfast-doctor", "HRANDFIELD RECORD 0"}}
@@ -69,6 +75,7 @@ func (c *checkup) subjects() map[string]subject {
 		"RECORD":  {recordKeys + strconv.Itoa(tag) + "}", "~holdfast_leases:*"},
 		"MARKER":  {conn.MarkerKey + ":doctor:{" + strconv.Itoa(tag) + "}", "~holdfast_leases:*"},
 		"CHANNEL": {"redisson_lock__channel:" + tagged(key), "&redisson_*"},
+		"TURNS":   {"holdfast_waiters:" + tagged(key), "&holdfast_waiters:*"},
 		"CHANGES": {"__redis__:invalidate", "&__redis__:invalidate"},
 	}
 }
@@ -153,7 +160,7 @@ func (c *checkup) refusal(args ...string) error {
 	switch code := conn.Code(err); {
 	case errors.Is(err, conn.ErrNoAnswer): // twemproxy hangs up on what it does not know
 		return err
-	case err == nil, conn.Transient(err), code == "NOSCRIPT", code == "WRONGTYPE", code == "OOM", strings.Contains(err.Error(), "wrong number"):
+	case err == nil, conn.Transient(err), code == "NOSCRIPT", code == "WRONGTYPE", code == "OOM", strings.Contains(err.Error(), "wrong number"), strings.Contains(err.Error(), "are the same"):
 		return nil
 	}
 	return err

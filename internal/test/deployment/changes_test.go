@@ -148,7 +148,6 @@ func TestSlotThatMovesToAShardWithAStalledReplicaAdmitsNoSecondHolder(t *testing
 	from, to := shardOf(t, cluster, "a"), shardOf(t, cluster, "b")
 	holder := harness.DialWith(t, lock.Config{Dialer: network.Dial}, cluster.URL())
 	t.Cleanup(network.Reset)
-	rival := harness.Dial(t, cluster.URL()).Mutex("a", lock.Lease(lease))
 	h := harness.TakeEventually(t, holder.Mutex("a", lock.Lease(lease)))
 	network.Confine()
 
@@ -156,7 +155,7 @@ func TestSlotThatMovesToAShardWithAStalledReplicaAdmitsNoSecondHolder(t *testing
 	moveAtOnce(t, cluster, from.Primary, to)
 	harness.Must(t, cluster.Failover(to.Replicas[0], "FORCE"))
 	harness.Must(t, to.Replicas[0].Unstall())
-	wantPassesOn(t, h, rival)
+	wantPassesOn(t, h, harness.Dial(t, cluster.URL()).Mutex("a", lock.Lease(lease)))
 }
 
 // moveAtOnce moves the slot of "a" in one step, or where the server cannot, in the

@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
@@ -10,7 +11,13 @@ import (
 
 const lease = harness.Lease
 
-func TestMain(m *testing.M) { harness.Main(m) }
+// Nearly all of these tests' time goes in waiting, so more than usual run at once.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "20"); err != nil {
+		panic(err)
+	}
+	redistest.Main(m)
+}
 
 // topology is one way to run Redis, with one replica behind the name "a".
 type topology struct {

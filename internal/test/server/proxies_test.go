@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -102,4 +103,21 @@ func TestDialGivesProtectedModesOwnReason(t *testing.T) {
 		_, err := lock.Dial(t.Context(), fmt.Sprintf(url, listener.Addr()))
 		harness.WantFailure(t, err, "protected mode")
 	}
+}
+
+// Nobody can tell such proxies from servers that keep replacing each other.
+func TestProxiesThatEachHaveAnIdentityGetAClearError(t *testing.T) {
+	t.Parallel()
+	s, network, runID := redistest.Start(t), harness.NewNetwork(t), regexp.MustCompile(`run_id:[0-9a-f]{40}`)
+	var fleet []string
+	for n := range 7 {
+		p := proxy.Start(t, s.Addr)
+		p.On(proxy.ReplyTo("INFO"), func(pk *proxy.Packet) { pk.Data = runID.ReplaceAll(pk.Data, fmt.Appendf(nil, "run_id:%040d", n)) })
+		fleet = append(fleet, p.Addr())
+	}
+	network.Point("redis.test:6379", fleet...)
+	c := harness.DialWith(t, lock.Config{Dialer: network.Dial}, "redis://redis.test")
+	network.Reset()
+	_, err := c.Mutex("a").TryLock(t.Context())
+	harness.WantFailure(t, err, "each connection leads to another server")
 }

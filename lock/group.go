@@ -10,7 +10,11 @@ import (
 // All returns a lock that takes every member or none. The members may be of any
 // kind, on any clients, and in any order; one that is repeated counts once. If
 // one is lost, the whole hold is. Each keeps its own options, and the shortest
-// [MaxWait] bounds the whole wait. For several permits of one semaphore, use [Weight].
+// [MaxWait] bounds the whole wait.
+//
+// A member that is an [Any] takes a name that no other member has, so All(b, Any(a, b))
+// holds a and b. If there is no such name, the error is [ErrDeadlock]. It is also an error
+// to repeat a name with other options, or to repeat a semaphore: for that, use [Weight].
 func All(members ...*Mutex) *Mutex { return newGroup(group.All, members) }
 
 // Any returns a lock that takes exactly one free member, chosen at random, such

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/lock/internal/inspect"
@@ -67,7 +68,8 @@ type Holder struct {
 func newStatus(from inspect.Status) Status {
 	s := Status{
 		Name: from.Name, Kind: Kind(from.Mode), TTL: from.TTL, Permits: from.Permits, Token: from.Token,
-		Queue: from.Queue, Waiters: from.Waiters, Listeners: from.Listeners, Evicted: from.Evicted, Quarantine: from.Quarantine,
+		Queue: slices.Clone(from.Queue), Waiters: slices.Clone(from.Waiters),
+		Listeners: from.Listeners, Evicted: from.Evicted, Quarantine: from.Quarantine,
 	}
 	for _, holder := range from.Holders {
 		s.Holders = append(s.Holders, Holder(holder))

@@ -20,6 +20,9 @@ const maxTries = 1024
 // All returns the group that takes every member or none.
 func All(members []Member) (*Group, error) {
 	distinct, err := flatten(everyMember, members)
+	if err != nil {
+		return nil, err
+	}
 	// Callers that wait for locks in one order cannot wait for each other in a ring.
 	slices.SortStableFunc(distinct, func(a, b Member) int {
 		if a.Key != b.Key {
@@ -27,7 +30,11 @@ func All(members []Member) (*Group, error) {
 		}
 		return cmp.Compare(a.Client.Conn.Owner(a.Key).ID, b.Client.Conn.Owner(b.Key).ID)
 	})
-	return &Group{distinct, everyMember, (*Group).takeAll}, err
+	g := newGroup(distinct, everyMember, (*Group).takeAll)
+	if g.overlaps = overlap(distinct); g.overlaps && !fitTogether(distinct) {
+		return nil, g.first().WrapErr(errOverlap)
+	}
+	return g, nil
 }
 
 // takeAll tries in rounds. Like a single lock, it waits through outages once Redis has
@@ -64,14 +71,26 @@ func (g *Group) takeAll(ctx context.Context, maxWait time.Duration) (single.Hold
 // never outlast a long wait list.
 func (g *Group) collect(ctx context.Context, s *set, b budget) error {
 	rest, timeout, tries := g.Members, wait.Forever, maxTries
+	overlaps := g.overlaps || len(g.others) > 0
 	for len(rest) > 0 {
-		hold, err := rest[0].Take(ctx, min(b.left(), timeout))
+		next, fits := rest[0], true
+		if overlaps && next.Group != nil {
+			others := slices.Concat(g.others, rest[1:])
+			for _, own := range s.Parts() {
+				others = append(others, Member{Lock: own.Lock})
+			}
+			next, fits = next.beside(others)
+		}
+		if !fits {
+			return next.WrapErr(errOverlap)
+		}
+		hold, err := next.Take(ctx, min(b.left(), timeout))
 		if err != nil {
 			return err
 		}
 		s.add(hold)
 		rest, timeout = rest[1:], time.Second+rand.N(time.Second)+time.Since(b.began)
-		if len(rest) < 2 {
+		if len(rest) < 2 || overlaps {
 			continue
 		}
 		taken, err := tryInOrder(ctx, s, rest[:min(len(rest), tries)])
@@ -89,7 +108,7 @@ func (g *Group) collect(ctx context.Context, s *set, b budget) error {
 func tryInOrder(ctx context.Context, s *set, members []Member) (taken int, _ error) {
 	holds, errs := make([]single.Hold, len(members)), make([]error, len(members))
 	_ = AtOnce(len(members), len(members), 0, func(i int) error {
-		holds[i], errs[i] = members[i].Take(ctx, 0)
+		holds[i], errs[i] = members[i].takeApart(ctx, 0)
 		return nil
 	})
 	for ; taken < len(members) && errs[taken] == nil; taken++ {

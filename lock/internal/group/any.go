@@ -11,7 +11,6 @@ import (
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/fault"
-	"github.com/holdfast/holdfast/lock/internal/reentry"
 	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/lock/internal/single"
 )
@@ -22,7 +21,7 @@ const outagePause = time.Second
 // Any returns the group that takes exactly one free member, chosen at random.
 func Any(members []Member) (*Group, error) {
 	distinct, err := flatten(oneMember, members)
-	return &Group{distinct, oneMember, (*Group).takeAny}, err
+	return newGroup(distinct, oneMember, (*Group).takeAny), err
 }
 
 // takeAny tries members one at a time, so that it makes no free member look busy to
@@ -30,7 +29,7 @@ func Any(members []Member) (*Group, error) {
 func (g *Group) takeAny(ctx context.Context, maxWait time.Duration) (single.Hold, error) {
 	b, members := newBudget(maxWait), slices.Clone(g.Members)
 	for _, m := range members {
-		if m.Group == nil && reentry.Owns(ctx, m.Lock) {
+		if m.isOwned(ctx) {
 			return m.Take(ctx, maxWait)
 		}
 	}
@@ -39,17 +38,49 @@ func (g *Group) takeAny(ctx context.Context, maxWait time.Duration) (single.Hold
 		members[0], members[i] = members[i], members[0]
 	}
 
-	hold, missed := tryAny(ctx, members)
-	if hold == nil && ctx.Err() == nil && b.left() > 0 && missed.isWorthWaiting() {
-		known := missed
-		if hold, missed = awaitAny(ctx, members, b); missed.err() == nil {
-			missed = known // ctx ended before any member had a new answer
-		}
-	}
+	hold, missed := g.takeInLine(ctx, members, b)
 	if hold == nil {
 		return nil, g.first().WrapErr(fault.Interrupted(ctx, missed.err()))
 	}
 	return hold, nil
+}
+
+// takeInLine tries members, and then waits for them behind the client's earlier callers.
+func (g *Group) takeInLine(ctx context.Context, members []Member, b budget) (single.Hold, misses) {
+	line, leave := g.joinLine(ctx)
+	defer leave()
+	isCrowded := line.isCrowded(g)
+	if b.left() == 0 || !isCrowded {
+		hold, missed := tryAny(ctx, members)
+		if hold != nil || ctx.Err() != nil || b.left() == 0 || !missed.isWorthWaiting() {
+			return hold, missed
+		}
+		line.known.Store(&missed)
+		isCrowded = line.isCrowded(g)
+	}
+	var seat int
+	select {
+	case seat = <-line.seats:
+		defer func() { line.seats <- seat }()
+	case <-time.After(b.left()):
+		return tryAny(ctx, members)
+	case <-ctx.Done():
+		return nil, line.lastKnown(g)
+	}
+	if isCrowded {
+		// An error that lasts comes again below.
+		if hold, err := g.Members[seat].Take(ctx, min(b.left(), seatWait)); err == nil {
+			return hold, misses{}
+		}
+	}
+	hold, missed := awaitAny(ctx, members, b)
+	if hold == nil && missed.err() == nil { // ctx ended before any member had a new answer
+		return nil, line.lastKnown(g)
+	}
+	if missed.isWorthWaiting() {
+		line.known.Store(&missed)
+	}
+	return hold, missed
 }
 
 // misses is why members could not be taken.
@@ -139,7 +170,7 @@ func awaitAny(ctx context.Context, members []Member, b budget) (hold single.Hold
 
 func takeThroughOutages(ctx context.Context, m Member, b budget) (single.Hold, error) {
 	for {
-		hold, err := m.Take(ctx, b.left())
+		hold, err := m.takeApart(ctx, b.left())
 		if !errors.Is(err, fault.ErrUnavailable) || b.left() == 0 {
 			return hold, err
 		}

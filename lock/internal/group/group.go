@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/fault"
 	"github.com/holdfast/holdfast/lock/internal/reentry"
 	"github.com/holdfast/holdfast/lock/internal/script"
@@ -24,14 +26,56 @@ type Member struct {
 }
 
 // Take acquires m. If it is busy, Take waits for up to maxWait.
-func (m Member) Take(ctx context.Context, maxWait time.Duration) (single.Hold, error) {
+func (m Member) Take(ctx context.Context, maxWait time.Duration) (hold single.Hold, err error) {
 	if m.Group == nil {
 		return reentry.Take(ctx, m.Lock, maxWait, script.ID{})
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, m.WrapErr(err)
 	}
-	return m.Group.take(m.Group, ctx, maxWait)
+	shield, cancel := context.WithCancel(ctx)
+	defer single.CancelOrAbandon(cancel, &hold)
+	whileOpen, stop := context.WithCancel(shield) // whose end calls no method of ctx
+	defer stop()
+	if !m.isOwned(ctx) { // an owner may enter again during a shutdown
+		// While it waits for one client's member, it would not see that another has closed.
+		for _, c := range m.Group.clients {
+			defer context.AfterFunc(c.Open, stop)()
+		}
+	}
+	hold, err = m.Group.take(m.Group, whileOpen, maxWait)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		err = m.WrapErr(conn.ErrClosed)
+	}
+	return hold, err
+}
+
+// takeApart is Take for a goroutine other than the caller's.
+func (m Member) takeApart(ctx context.Context, maxWait time.Duration) (hold single.Hold, err error) {
+	defer contain(&err)
+	return m.Take(ctx, maxWait)
+}
+
+// contain turns a panic into an error. A method of the caller's context may panic, and on
+// another goroutine than the caller's, that would end the process and every hold in it.
+func contain(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("panic: %v", p)
+	}
+}
+
+// isOwned reports whether ctx's owner has m, so that Take would enter it again.
+func (m Member) isOwned(ctx context.Context) bool {
+	if m.Group == nil {
+		return reentry.Owns(ctx, m.Lock)
+	}
+	owned := 0
+	for _, member := range m.Group.Members {
+		if member.isOwned(ctx) {
+			owned++
+		}
+	}
+	return owned >= m.Group.Need() || owned > 0 && m.Group.policy == oneMember
 }
 
 // IsPresent reports whether m is worth asking, because its server is not known to be away.
@@ -73,7 +117,21 @@ type Group struct {
 	Members []Member // there is at least one
 	policy  policy
 	// take is a field so that a program links only the kinds of group that it makes.
-	take func(*Group, context.Context, time.Duration) (single.Hold, error)
+	take    func(*Group, context.Context, time.Duration) (single.Hold, error)
+	clients []*single.Client // of all its single locks, each once
+
+	overlaps bool     // it is an All whose members have names in common
+	others   []Member // what the All that it is part of has, or has yet to take
+}
+
+func newGroup(members []Member, p policy, take func(*Group, context.Context, time.Duration) (single.Hold, error)) *Group {
+	g := &Group{Members: members, policy: p, take: take}
+	for l := range (Member{Group: g}).Singles {
+		if !slices.Contains(g.clients, l.Client) {
+			g.clients = append(g.clients, l.Client)
+		}
+	}
+	return g
 }
 
 // Need returns how many members must be held or, for a group that takes any one, busy.
@@ -94,9 +152,8 @@ func (g *Group) first() *single.Lock { return g.Members[0].Lock }
 // flatten returns each member once, with groups of the same policy opened up.
 func flatten(p policy, members []Member) (distinct []Member, _ error) {
 	type identity struct {
-		client *single.Client
-		key    string
-		group  *Group
+		name
+		group *Group
 	}
 	seen := make(map[identity]*single.Lock, len(members))
 	for _, m := range members {
@@ -105,15 +162,32 @@ func flatten(p policy, members []Member) (distinct []Member, _ error) {
 			parts = m.Group.Members
 		}
 		for _, part := range parts {
-			id := identity{part.Client, part.Key, part.Group}
+			id := identity{nameOf(part.Lock), part.Group}
 			if earlier := seen[id]; earlier == nil {
 				seen[id], distinct = part.Lock, append(distinct, part)
-			} else if earlier.Kind != part.Kind {
-				return nil, part.WrapErr(fmt.Errorf("%w: the group has this name as two kinds of lock", fault.ErrDeadlock))
+			} else if err := checkRepeat(p, earlier, part); err != nil {
+				return nil, part.WrapErr(err)
 			}
 		}
 	}
 	return distinct, nil
+}
+
+// checkRepeat returns an error unless m, which has the same name as an earlier member, can
+// count as that one.
+func checkRepeat(p policy, earlier *single.Lock, m Member) error {
+	a, b := earlier.Terms, m.Terms
+	switch {
+	case m.Group != nil:
+	case a.Kind != b.Kind:
+		return fmt.Errorf("%w: the group has this name as two kinds of lock", fault.ErrDeadlock)
+	case a.Kind == script.Semaphore && p == everyMember:
+		return errors.New("All has this semaphore twice; to take several permits, give it once with lock.Weight") //nolint:staticcheck // All is a name
+	case a.Length != b.Length, a.Fixed != b.Fixed, a.Fenced != b.Fenced, a.MinHold != b.MinHold, a.Note != b.Note,
+		a.Permits != b.Permits, a.Weight != b.Weight, a.OnlyHolder != b.OnlyHolder, (a.Strategy == nil) != (b.Strategy == nil):
+		return errors.New("the group has this name twice, with different options")
+	}
+	return nil
 }
 
 // budget is what is left of a wait.
@@ -161,7 +235,12 @@ func roundPause(rounds int) time.Duration {
 func AtOnce(n, need int, grace time.Duration, f func(i int) error) error {
 	results := make(chan error, n)
 	for i := range n {
-		go func() { results <- f(i) }()
+		go func() {
+			var err error
+			defer func() { results <- err }()
+			defer contain(&err)
+			err = f(i)
+		}()
 	}
 	var errs []error
 	var enough <-chan time.Time

@@ -22,7 +22,7 @@ func Quorum(members []Member) (*Group, error) {
 			return nil, m.WrapErr(errors.New("a semaphore or a set cannot be a member of a Quorum"))
 		}
 	}
-	return &Group{members, mostMembers, (*Group).takeQuorum}, nil
+	return newGroup(members, mostMembers, (*Group).takeQuorum), nil
 }
 
 // takeQuorum queues like a single lock, with a round of votes for each try. So one local
@@ -114,7 +114,7 @@ func (g *Group) vote(ctx context.Context, s *set, b budget) error {
 	votes := make(chan error, len(members))
 	for _, m := range members {
 		go func() {
-			hold, err := m.Take(late, 0)
+			hold, err := m.takeApart(late, 0)
 			if err == nil {
 				s.add(hold)
 			}

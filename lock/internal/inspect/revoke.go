@@ -55,7 +55,8 @@ func Revoke(ctx context.Context, m group.Member) (Status, error) {
 // revokeRound gives ErrBusy while any of targets is left. It tells those that have not been
 // told, which after a failover may be some that were.
 func revokeRound(ctx context.Context, w *watcher, l *single.Lock, targets map[string]bool) error {
-	snapshot, err := w.look(ctx, l)
+	v, err := w.look(ctx, l)
+	snapshot := v.Snapshot
 	if err != nil || snapshot.Evicted {
 		return cmp.Or(err, fault.ErrBusy)
 	}

@@ -87,7 +87,7 @@ func visit(ctx context.Context, m group.Member, f func(context.Context, *single.
 // have none may just have left. The holders are then read again.
 func read(ctx context.Context, l *single.Lock) (snapshot script.Snapshot, s Status, err error) {
 	for tries := range 3 {
-		snapshot, _, err = readKey(ctx, l, conn.Plain)
+		snapshot, err = readKey(ctx, l)
 		if err != nil || tries > 0 && sameHolders(s, summarize(&snapshot)) {
 			break
 		}
@@ -109,23 +109,25 @@ func sameHolders(a, b Status) bool {
 		})
 }
 
-// readKey reads the lock's own key, and reports whether Redis will tell of its next change.
-func readKey(ctx context.Context, l *single.Lock, class conn.Class) (s script.Snapshot, isTracked bool, _ error) {
-	for cursor := script.FirstCursor; cursor != ""; {
+// readKey reads the lock's own key.
+func readKey(ctx context.Context, l *single.Lock) (s script.Snapshot, _ error) {
+	for cursor, pages := script.FirstCursor, 0; cursor != ""; pages++ {
+		if pages == script.MaxPages {
+			return script.Snapshot{}, script.ErrEndless
+		}
 		reply, err := ask(ctx, l, func(r *script.Request) *conn.Call {
 			r.Cursor = cursor
-			return r.Status(class)
+			return r.Status(conn.Plain)
 		})
 		if err != nil {
-			return s, false, err
+			return s, err
 		}
 		var isLock bool
 		if cursor, isLock = s.AddPage(reply.Call); !isLock {
-			return s, false, fault.ErrNotLock
+			return s, fault.ErrNotLock
 		}
-		isTracked = reply.Tracking
 	}
-	return s, isTracked, nil
+	return s, nil
 }
 
 // summarize returns the status that snapshot shows by itself.

@@ -9,38 +9,26 @@ import (
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/fault"
 	"github.com/holdfast/holdfast/lock/internal/group"
-	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/lock/internal/single"
 )
 
-const (
-	// How often a watcher looks if nothing is reported: where Redis reports every change,
-	// where it may miss some, and where it reports none.
-	trackedPoll   = 30 * time.Second
-	poll          = time.Second
-	untrackedPoll = 80 * time.Millisecond
-	// After lookBurst looks in quick succession, each waits for lookPause, so that many
-	// changes to a busy lock share one.
-	lookPause = 10 * time.Millisecond
-	lookBurst = 5
-)
-
 // Watch calls yield with m's status now, and whenever its holders have changed, until yield
-// returns false or there is an error.
+// returns false or there is an error. Other callers may get the same slices.
 func Watch(ctx context.Context, m group.Member, yield func(Status) bool) error {
 	var last *Status
 	return observe(ctx, m, func(w *watcher) (done bool, _ error) {
-		// Most changes to the key are renewals, for which no note is worth reading.
 		seen, err := visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
-			snapshot, err := w.look(ctx, l)
-			return summarize(&snapshot), err
+			v, err := w.look(ctx, l)
+			return v.summary, err
 		})
 		if err != nil || last != nil && sameHolders(*last, seen) {
 			return false, err
 		}
-		s, err := Read(ctx, m)
+		s, err := visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
+			return w.lookouts[l].status(ctx)
+		})
 		if !sameHolders(s, seen) { // a member of a quorum may not have answered this time
-			w.next = min(w.next, poll)
+			w.lookWithin(poll)
 		}
 		if err != nil || last != nil && sameHolders(*last, s) {
 			return false, err
@@ -54,11 +42,13 @@ func Watch(ctx context.Context, m group.Member, yield func(Status) bool) error {
 func WaitFree(ctx context.Context, m group.Member) error {
 	return observe(ctx, m, func(w *watcher) (done bool, _ error) {
 		s, err := visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
-			snapshot, err := w.look(ctx, l)
-			if err == nil && snapshot.Mode == "" {
-				err = trustAbsence(ctx, l)
+			v, err := w.look(ctx, l)
+			if err == nil && !v.summary.isLocked() {
+				if err = trustAbsence(ctx, l); err != nil {
+					w.lookWithin(poll)
+				}
 			}
-			return summarize(&snapshot), err
+			return v.summary, err
 		})
 		if err == nil && s.isLocked() {
 			err = fault.ErrBusy
@@ -69,34 +59,51 @@ func WaitFree(ctx context.Context, m group.Member) error {
 
 // watcher is one caller that looks at a lock after each change.
 type watcher struct {
-	changed chan struct{}
+	lookouts map[*single.Lock]*lookout
 
-	mu   sync.Mutex    // members are looked at in parallel
-	next time.Duration // how soon to look again if nothing is reported
+	mu   sync.Mutex // members are looked at in parallel
+	next time.Time  // when to look again if nothing is reported
 }
 
-// KeyChanged implements track.Observer.
-func (w *watcher) KeyChanged() {
-	select {
-	case w.changed <- struct{}{}:
-	default:
+func (w *watcher) look(ctx context.Context, l *single.Lock) (view, error) {
+	v, err := w.lookouts[l].look().view.wait(ctx, l)
+	if err != nil {
+		w.lookWithin(poll)
+	} else {
+		w.lookWithin(time.Until(v.until))
+	}
+	return v, err
+}
+
+func (w *watcher) lookWithin(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if at := time.Now().Add(d); at.Before(w.next) {
+		w.next = at
 	}
 }
 
 // observe calls round now and after each change, until it is done. An ErrBusy or an outage
 // from round does not end it.
 func observe(ctx context.Context, m group.Member, round func(*watcher) (done bool, _ error)) error {
-	w := &watcher{changed: make(chan struct{}, 1)}
+	w, changed := &watcher{lookouts: map[*single.Lock]*lookout{}}, make(chan struct{}, 1)
 	for l := range m.Singles {
-		l.Client.Awaited.Add(l.Key, w)
-		defer l.Client.Awaited.Remove(l.Key, w)
+		o, leave := joinLookout(l, changed)
+		defer leave()
+		w.lookouts[l] = o
 	}
 	var last error
-	for paced := time.Now().Add(-lookBurst * lookPause); ; {
-		w.next = trackedPoll
+	var pace pacer
+	for ctx.Err() == nil {
+		for l := range m.Singles {
+			if l.Client.IsClosed() { // which is reported like a change
+				return l.WrapErr(conn.ErrClosed)
+			}
+		}
+		w.next = time.Now().Add(trackedPoll)
 		done, err := round(w)
 		if conn.Transient(err) {
-			w.next = min(w.next, poll)
+			w.lookWithin(poll)
 		}
 		switch {
 		case done:
@@ -109,43 +116,11 @@ func observe(ctx context.Context, m group.Member, round func(*watcher) (done boo
 			return m.WrapErr(err)
 		}
 		select {
-		case <-w.changed:
-			paced = paced.Add(max(lookPause, time.Since(paced)-lookBurst*lookPause))
-			time.Sleep(time.Until(paced))
-		case <-time.After(w.next):
+		case <-changed:
+			time.Sleep(time.Until(pace.next()))
+		case <-time.After(time.Until(w.next)):
 		case <-ctx.Done():
-		case <-m.Client.Closed:
-			return m.WrapErr(conn.ErrClosed)
-		}
-		if ctx.Err() != nil {
-			return m.WrapErr(fault.Interrupted(ctx, last))
 		}
 	}
-}
-
-// look reads a single lock. Redis may be slow to report that a key ran out, and reports
-// nothing when one of several holders does.
-func (w *watcher) look(ctx context.Context, l *single.Lock) (script.Snapshot, error) {
-	s, isTracked, err := readKey(ctx, l, conn.Tracked)
-	next := trackedPoll
-	switch {
-	case err != nil:
-		next = poll
-	case !isTracked:
-		next = untrackedPoll
-	case s.Shared() || s.Evicted:
-		next = poll
-	}
-	if s.Mode != "" && s.TTL >= 0 {
-		next = min(next, s.TTL+time.Millisecond)
-	}
-	if kind := s.Sweeper(); err == nil && kind != nil {
-		terms := l.Terms
-		terms.Kind = kind
-		l.Client.Monitor.Sweep(&terms)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.next = min(w.next, next)
-	return s, err
+	return m.WrapErr(fault.Interrupted(ctx, last))
 }

@@ -76,15 +76,15 @@ func (l *Lease) remindIfDueLocked(now moment) {
 	}
 }
 
-// Check asks Redis whether the field is still there, and to report the key's next
-// change. A no loses the lease. done gets the outcome, unless the lease has ended.
-func (l *Lease) Check(done func(tracking bool, err error)) {
+// Check asks Redis whether the field is still there. A no loses the lease. done gets the
+// outcome, unless the lease has ended.
+func (l *Lease) Check(done func(error)) {
 	if l.err() != nil {
 		return
 	}
 	r := l.request(0)
 	r.TTL = time.Until(l.Expiry())
-	l.keeper.conn.Send(r.Check(conn.Tracked), func(call *conn.Call) { done(call.Tracking, l.verify(call)) })
+	l.keeper.conn.Send(r.Check(conn.Plain), func(call *conn.Call) { done(l.verify(call)) })
 }
 
 func (k *Keeper) tell(e Event) {

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -57,7 +58,11 @@ func (cs *checks) due(l *lease.Lease, terms *lease.Terms) {
 		cs.leases[l] = c
 		cs.tracker.Add(terms.Key, c)
 	}
-	l.Check(c.checked)
+	// The probe goes first, so that any change after the check is reported.
+	cs.tracker.Probe(terms.Key, func(probe *conn.Call) {
+		tracking, probeErr := probe.Tracking, probe.Err
+		l.Check(func(err error) { c.checked(tracking && probeErr == nil, cmp.Or(probeErr, err)) })
+	})
 }
 
 func (cs *checks) forget(l *lease.Lease) {

@@ -27,6 +27,7 @@ func New(policy *retry.Policy, log *Log, users []watchdog.Listener) *Monitor {
 	m.listeners.init(log, users)
 	m.strategies.log, m.sweeper.retry = log, policy
 	m.purger.init(policy.Conn)
+	m.checks.tracker.Conn = policy.Conn
 	return m
 }
 
@@ -64,8 +65,8 @@ func (m *Monitor) Sweep(terms *lease.Terms) { m.sweeper.add(terms) }
 // of the eviction records in the background.
 func (m *Monitor) Granted(key string) { m.purger.granted(key) }
 
-// Sweeping reports whether a sweep is under way.
-func (m *Monitor) Sweeping() bool { return m.sweeper.isRunning() }
+// Busy reports whether a sweep or a probe is under way.
+func (m *Monitor) Busy() bool { return m.sweeper.isRunning() || m.checks.tracker.Busy() }
 
 // DroppedEvents returns how many events slow listeners have missed.
 func (m *Monitor) DroppedEvents() uint64 { return m.listeners.dropped.Load() }

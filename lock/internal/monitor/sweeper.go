@@ -78,7 +78,8 @@ func (s *sweeper) take() map[string]*lease.Terms {
 func (s *sweeper) sweep(terms *lease.Terms, suspected bool) (suspects bool) {
 	c := s.retry.Conn
 	r := script.Request{Conn: c, Kind: terms.Kind, Key: terms.Key, Permits: terms.Permits, Record: c.Evicts(terms.Key)}
-	for progress := script.NewSweep(suspected); !progress.Done() && c.Unreachable(r.Key) == 0; {
+	progress := script.NewSweep(suspected)
+	for pages := 0; !progress.Done() && pages < script.MaxPages && c.Unreachable(r.Key) == 0; pages++ {
 		reply, _ := s.retry.Do(context.Background(), func() *conn.Call { return r.Sweep(progress) }) // this context never ends
 		if r.Record && lease.MayRefuseRecord(reply.Err) {
 			r.Record = false

@@ -97,3 +97,11 @@ func Deadlocks(ctx context.Context, l *single.Lock) bool {
 	_, err := outerField(ctx, ownerOf(ctx), l)
 	return err != nil
 }
+
+// HasName reports whether the caller has a hold of l's name that l could enter or wait for.
+func HasName(ctx context.Context, l *single.Lock) bool {
+	for range HoldsOf(ctx, l) {
+		return true
+	}
+	return ownerOf(ctx).holdInOtherMode(l) != nil
+}

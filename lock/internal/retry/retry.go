@@ -34,7 +34,7 @@ func (p *Policy) Do(ctx context.Context, build func() *conn.Call) (Reply, error)
 		if !call.Wait(ctx) {
 			break
 		}
-		if !conn.Transient(call.Err) || failures > p.Retries || p.isClosed() {
+		if !conn.Transient(call.Err) || failures > p.Retries || p.IsClosed() {
 			return Reply{call, repeated}, nil
 		}
 		outage, repeated = call.Err, repeated || MayHaveRun(call)
@@ -47,7 +47,8 @@ func (p *Policy) Do(ctx context.Context, build func() *conn.Call) (Reply, error)
 	return Reply{}, fault.Interrupted(ctx, outage)
 }
 
-func (p *Policy) isClosed() bool {
+// IsClosed reports whether Closed is.
+func (p *Policy) IsClosed() bool {
 	select {
 	case <-p.Closed:
 		return true

@@ -2,6 +2,7 @@ package script
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -14,6 +15,13 @@ import (
 
 // FirstCursor begins the reading of a Hash.
 const FirstCursor = "0"
+
+// MaxPages bounds one pass over a Hash, so that a cursor that never ends does no harm. A
+// page has about 128 fields.
+const MaxPages = 2048
+
+// ErrEndless is the error for a Hash that has more than MaxPages.
+var ErrEndless = errors.New("the lock has more than about 250,000 holders, or the server's cursor never ends")
 
 // paddedOne is a count that every client reads as 1, but that marks a detached mutex,
 // or a permit after a hold's first.

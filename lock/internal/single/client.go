@@ -28,11 +28,15 @@ type Client struct {
 	Room    *wait.Room
 	Monitor *monitor.Monitor
 	Awaited track.Tracker // the keys that it waits for or watches
+	// Open ends when the client begins to shut down, and so takes no more locks.
+	Open context.Context
 
 	Attempts atomic.Int64 // calls of Lock under way
 	Quorums  atomic.Int64 // quorums that are awaited or held, and have a member here
 
 	log       *monitor.Log
+	commons   commons
+	endOpen   context.CancelFunc
 	ready     atomic.Bool // the fields above are set, so conn's callbacks may use them
 	closeOnce sync.Once
 	closing   chan struct{} // Policy.Closed
@@ -63,6 +67,8 @@ func Dial(ctx context.Context, url string, config conn.Config, settings Settings
 	c.Monitor = monitor.New(&c.Policy, c.log, settings.Listeners)
 	c.Keeper = lease.NewKeeper(&c.Policy, id, c.Monitor.Observer())
 	c.Room = wait.NewRoom(&c.Policy, id, &c.Awaited)
+	c.Awaited.Conn, c.commons.values = connections, map[any]*common{}
+	c.Open, c.endOpen = context.WithCancel(context.Background())
 	c.ready.Store(true)
 	return c, nil
 }
@@ -89,9 +95,14 @@ func (c *Client) keyChanged(key string) {
 	c.Awaited.Notify(key)
 }
 
+func (c *Client) failWaiters() {
+	c.Room.Close()
+	c.endOpen()
+}
+
 // Drain fails all waiters, and returns once every holder has unlocked or ctx has ended.
 func (c *Client) Drain(ctx context.Context) error {
-	c.Room.Close()
+	c.failWaiters()
 	return pollWhile(ctx, func() bool { return c.Attempts.Load() > 0 || c.Keeper.Holding() })
 }
 
@@ -99,15 +110,17 @@ func (c *Client) Drain(ctx context.Context) error {
 // block, and returns a channel that is closed when that is done.
 func (c *Client) Close() <-chan struct{} {
 	c.closeOnce.Do(func() {
-		c.Room.Close()
+		c.failWaiters()
 		close(c.closing)
 		c.Keeper.Close()
+		c.Awaited.Close()
+		c.Awaited.Notify("") // so that watchers see that it is closed
 		go func() {
 			defer close(c.finished)
 			ctx, cancel := context.WithTimeout(context.Background(), c.Conn.Timeout())
 			defer cancel()
 			_ = pollWhile(ctx, func() bool {
-				return c.Attempts.Load() > 0 || c.Keeper.Busy() || c.Room.Leaving() || c.Monitor.Sweeping()
+				return c.Attempts.Load() > 0 || c.Keeper.Busy() || c.Room.Leaving() || c.Monitor.Busy() || c.Awaited.Busy()
 			})
 			c.Conn.Close()
 			c.log.Close()

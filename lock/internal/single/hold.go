@@ -95,3 +95,17 @@ func (o *Own) wrapReleaseErr(err error) error {
 	}
 	return o.Lock.WrapErr(err)
 }
+
+// CancelOrAbandon cancels a child of a caller's context, under which *hold may have been
+// taken. That calls methods of the caller's context. If one panics, the caller will never
+// get the hold, so it is given up.
+func CancelOrAbandon(cancel context.CancelFunc, hold *Hold) {
+	hasPanicked := true
+	defer func() {
+		if hasPanicked && *hold != nil {
+			(*hold).Abandon()
+		}
+	}()
+	cancel()
+	hasPanicked = false
+}

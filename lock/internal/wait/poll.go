@@ -107,8 +107,7 @@ func (q *queue) lookWithin(d time.Duration, what action) {
 
 func (q *queue) timerFired() {
 	if q.takeDueAction() == probe {
-		r := script.Request{Conn: q.room.retry.Conn, Key: q.key}
-		r.Conn.Send(r.Probe(conn.Tracked), q.probed)
+		q.room.tracker.Probe(q.key, q.probed)
 	}
 }
 

@@ -99,7 +99,7 @@ func (l *Lease) skipRelease() {
 	l.endReleaseLocked(Released{})
 }
 
-// released takes the reply to one try. After an outage, the wheel sends another, until
+// released takes the reply to one try. After a failure, the wheel sends another, until
 // the field must have expired anyway.
 func (l *Lease) released(call *conn.Call) (_ Released, isOver bool) {
 	k := l.keeper
@@ -115,14 +115,17 @@ func (l *Lease) released(call *conn.Call) (_ Released, isOver bool) {
 		return r.outcome, true
 	case err == nil:
 		err = l.lossLocked(outcome.Fate)
-	case r.hasRecord && MayRefuseRecord(err):
-		// The record runs out by itself. The script may have failed half way.
+	case r.hasRecord && l.record != isRecorded && MayRefuseRecord(err):
+		// The lease has never had a record. The script may have failed half way.
 		r.hasRecord, r.mayHaveRun = false, true
 		k.scheduleLocked(l, 0, k.clock.elapsed())
 		return Released{}, false
-	case conn.Transient(err) && !k.closed && k.clock.elapsed() < r.giveUpAt:
+	case (conn.Transient(err) || l.hasStartedLocked() && conn.Code(err) != "") && !k.closed && k.clock.elapsed() < r.giveUpAt:
 		r.failures++
-		r.outcome.Err, r.mayHaveRun = err, r.mayHaveRun || retry.MayHaveRun(call)
+		if !conn.Transient(err) { // a refusal may pass too, but no caller waits for that
+			r.failures = max(r.failures, k.retry.Retries+1)
+		}
+		r.outcome.Err, r.mayHaveRun = err, r.mayHaveRun || retry.MayHaveRun(call) || MayRefuseRecord(err)
 		if r.failures > k.retry.Retries {
 			r.wakeCallers()
 		}
@@ -133,6 +136,8 @@ func (l *Lease) released(call *conn.Call) (_ Released, isOver bool) {
 	l.endReleaseLocked(Released{Err: err, Listeners: outcome.Listeners})
 	return r.outcome, true
 }
+
+func (l *Lease) hasStartedLocked() bool { return l.deadline != moment{} }
 
 // lossLocked returns the loss that a release's reply shows, or nil.
 func (l *Lease) lossLocked(fate script.Fate) error {

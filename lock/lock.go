@@ -55,14 +55,14 @@ func (m *Mutex) acquire(ctx context.Context, maxWait time.Duration, detached scr
 const minAnswerWait = time.Second
 
 // take acquires m, within the bound that a MaxWait sets on the whole call.
-func (m *Mutex) take(ctx context.Context, maxWait time.Duration, detached script.ID) (single.Hold, error) {
+func (m *Mutex) take(ctx context.Context, maxWait time.Duration, detached script.ID) (hold single.Hold, err error) {
 	if m.maxWait == wait.Forever {
 		return m.takeUnbounded(ctx, maxWait, detached)
 	}
 	bounded, cancel := context.WithTimeout(ctx, max(m.maxWait, minAnswerWait))
-	defer cancel()
-	hold, err := m.takeUnbounded(bounded, maxWait, detached)
-	if ctx.Err() != nil || bounded.Err() == nil || !errors.Is(err, context.DeadlineExceeded) {
+	defer single.CancelOrAbandon(cancel, &hold)
+	hold, err = m.takeUnbounded(bounded, maxWait, detached)
+	if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || bounded.Err() == nil {
 		return hold, err
 	}
 	// The deadline was ours, so the caller is told only the last thing known.

@@ -55,6 +55,7 @@ func Dial(ctx context.Context, url string, config conn.Config, settings Settings
 	c := &Client{log: settings.Log, closing: make(chan struct{}), finished: make(chan struct{})}
 	config.Warn = func(msg string, err error) { c.log.Warn(msg, "err", err) }
 	config.InUse, config.Disrupted, config.Changed = c.inUse, c.disrupted, c.keyChanged
+	shieldDials(&config)
 	connections, err := config.Dial(ctx, url)
 	if err != nil {
 		c.log.Close()

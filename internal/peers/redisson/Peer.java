@@ -130,9 +130,25 @@ public final class Peer {
         return lock.forceUnlock();
       case "add":
         return add(lock, args.get(0), Integer.parseInt(args.get(1)));
+      case "loop":
+        return loop(lock, Long.parseLong(args.get(0)), Long.parseLong(args.get(1)));
       default:
         throw new IllegalArgumentException("unknown verb " + verb);
     }
+  }
+
+  /** Takes a lock over and over for some time, and returns how often it got it. */
+  private static int loop(RLock lock, long holdMillis, long millis) throws InterruptedException {
+    long end = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(millis);
+    int grants = 0;
+    for (; lock.tryLock(end - System.nanoTime(), TimeUnit.NANOSECONDS); grants++) {
+      Thread.sleep(holdMillis);
+      lock.unlock();
+      if (System.nanoTime() - end >= 0) {
+        return grants + 1;
+      }
+    }
+    return grants;
   }
 
   /** Adds one to a counter, times over, by a read and a write that only the lock keeps together. */

@@ -41,6 +41,8 @@ func TestSharing(t *testing.T) {
 		{"notes", (*world).testNotes, false},
 		{"records", (*world).testRecords, false},
 		{"format", (*world).testFormat, false},
+		{"turns", (*world).testTurns, false},
+		{"a shortened lease", (*world).testShortenedLease, true},
 		{"bench", (*world).testBench, true},
 		{"fair order", (*world).testFairOrder, true},
 		{"readers", (*world).testReaders, true},

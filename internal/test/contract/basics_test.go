@@ -20,6 +20,7 @@ var basics = []clause{
 	{"excludes", excludes},
 	{"takes a tagged name", takesTaggedName},
 	{"serves every contender", servesEveryContender},
+	{"serves clients in order", servesInOrder},
 	{"renews", renews},
 	{"re-enters", reenters},
 	{"stops waiting when cancelled", stopsWaiting},

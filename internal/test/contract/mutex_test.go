@@ -202,6 +202,10 @@ func TestForceUnlockTellsTheHolderAndAdmitsAWaiter(t *testing.T) {
 		w := s.B.Queue(s.Context())
 		harness.AwaitWaiter(s, s.Redis, name)
 		broken := heldBy(h, 1)
+		redistest.Eventually(s, "the waiter to join the wait list", func() bool {
+			broken.Waiters = s.Status(s.A.Mutex(name)).Waiters
+			return len(broken.Waiters) == 1
+		})
 		broken.Listeners = 1
 		wantStatus(s, broken, force)
 		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Deleted)

@@ -173,7 +173,7 @@ func TestAbandonOfAPassedLeaseIsBrief(t *testing.T) {
 }
 
 func TestContextEndsTheWaitForAFailedAttemptsRelease(t *testing.T) {
-	const wait, deadline = time.Second, time.Second + 20*time.Millisecond
+	const wait, deadline = 500 * time.Millisecond, 520 * time.Millisecond
 	simulate(t, 1, func(w *world) {
 		h, p := w.take(w.process().Mutex(name, lock.Fair())), w.process()
 		late := p.on(toServer, "release", delay(time.Second))

@@ -84,14 +84,15 @@ func TestWaiterNoticesALockThatVanishesInSilence(t *testing.T) {
 
 // A client that has just released lets another go first. If that one is done
 // while the client's own try is still out, the client must not wait for a poll.
-func TestReleaseDuringATryIsNotMissedByAClientThatYields(t *testing.T) {
+func TestReleaseDuringATryIsNotMissedByAClientThatWentToTheBack(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		const late = pollPeriod / 10
 		a, b := w.process(), w.process()
 		first := w.take(a.Mutex(name))
-		local, remote := w.wait(a.Mutex(name, lock.Lease(lease))), w.wait(b.Mutex(name))
+		remote := w.wait(b.Mutex(name))
 		fault := a.once(toClient, "acquire", delay(late))
 		harness.Release(w, first)
+		local := harness.Wait(w.Context(), a.Mutex(name))
 		second := remote.Held(w)
 		time.Sleep(late / 2)
 		harness.Release(w, second)

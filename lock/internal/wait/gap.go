@@ -12,16 +12,21 @@ const (
 	gap = 5 * time.Millisecond
 	// gapEvery spaces the gaps that nobody takes, so that they cost a twentieth at most.
 	gapEvery = 100 * time.Millisecond
+	// maxLosses bounds the gaps that a client can be excused from in a row.
+	maxLosses = 4
 )
 
 // gaps lets in outsiders: those who wait for a lock without the list, such as Redisson,
 // earlier releases and fair waiters. They race for each release, and a slower one would
 // always lose. They show only as more listeners than the list accounts for. A client that
-// has had a turn makes way for them: at once if it is alone, and otherwise when it is next
-// the head.
+// has had a turn makes way for them: at once if it is alone, and otherwise, by lot, when it
+// is next the head.
 type gaps struct {
-	heard  int  // how many other clients heard the last own release
-	others int  // how many this client has had to wait for since then
+	heard  int // how many other clients heard the last own release
+	others int // how many this client has had to wait for since then
+	// losses counts the releases that it was woken for, and that another took. Outsiders are
+	// then getting in as it is, so each loss excuses it from one gap.
+	losses int
 	owed   bool // it is to leave a gap at the next release that it may ask for
 
 	gapEnds    time.Time
@@ -38,6 +43,9 @@ func (q *queue) releasedTo(listeners int) {
 	if q.room.retry.Conn.Mode() == conn.Cluster && (q.hasCallers() || q.isContended()) {
 		listeners++
 	}
+	if q.losses > 0 {
+		q.losses, listeners = q.losses-1, 0
+	}
 	if listeners > 0 && q.others == 0 {
 		q.leaveGap()
 	}
@@ -45,11 +53,13 @@ func (q *queue) releasedTo(listeners int) {
 }
 
 // countOthers takes a refusal with this rank. The holder counts as one of the others.
-func (q *queue) countOthers(rank int) {
+func (q *queue) countOthers(rank int, wasWoken bool) {
 	q.others, q.isUntaken = max(q.others, rank+1), false
-	// The list has two listeners. Outsiders get gaps in proportion, and a third at most.
-	if outsiders := q.heard - min(q.others, 2); outsiders > 0 {
-		q.owed = rand.N(max(3*outsiders, q.others)) < outsiders
+	if wasWoken && rank == 0 {
+		q.losses = min(q.losses+1, maxLosses)
+	}
+	if q.heard > min(q.others, 2) { // the list has two listeners
+		q.owed = rand.N(2) == 0
 	}
 	q.heard = 0
 }

@@ -116,7 +116,7 @@ func (q *queue) refused(t *Ticket, miss lease.Miss) {
 	case q.usesList():
 		q.contendedUntil = time.Now().Add(memory)
 		q.subscribeOwn(script.PlaceChannel(q.key, q.room.id))
-		q.countOthers(miss.Refusal.Rank)
+		q.countOthers(miss.Refusal.Rank, t.isWoken)
 	}
 	// The client behind the head listens already, so that a hand-over needs no subscription.
 	if q.rank <= 1 && !q.isQueued {

@@ -185,7 +185,7 @@ func (q *queue) ask(t *Ticket) lease.Turn {
 		turn.Woken = q.woken
 		turn.Place, turn.Waited = q.nextPlace()
 	}
-	t.isListed, q.baton = turn.Place != "", nil
+	t.isListed, t.isWoken, q.baton = turn.Place != "", turn.Woken, nil
 	q.signalFirst()
 	return turn
 }

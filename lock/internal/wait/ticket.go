@@ -47,6 +47,7 @@ type entry struct {
 
 	asking    bool
 	hasBaton  bool  // its current try takes over a local lease
+	isWoken   bool  // that try answers a message
 	isListed  bool  // that try goes through the wait list
 	foundBusy bool  // it joined others that were waiting for a busy lock
 	overdue   bool  // it leaves as soon as there is an answer to give it

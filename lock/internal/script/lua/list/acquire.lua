@@ -12,6 +12,9 @@
 local GRACE, SLOW_GRACE = 250, 1000 -- the ms for which the head may leave a free lock untaken
 local KEEP = 120000 -- the list's TTL; a waiter asks again before that is over
 local POLL = 1000 -- the ms for which the front may go without a look at the lock
+-- The front of a mutex's list may be this much longer than the list. A client that unlocks
+-- and locks again is then in it at once, and has the same head start as an outsider that does.
+local DEBT = 8
 local PAGE = 128
 
 local unlisted = run
@@ -136,7 +139,7 @@ local function try()
   elseif behind > 0 then
     -- Those far back need not all wake up when the holder's lease ends.
     reply[2], reply[4] = again or behind == 1 and reply[2] or -1, behind
-  elseif at(extra() + 1) then
+  elseif extra() < redis.call('ZCARD', list) + (spare and -1 or DEBT) then
     compete()
   end
   return reply

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/watchdog"
 )

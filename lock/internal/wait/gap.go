@@ -13,7 +13,7 @@ const (
 	// gapEvery spaces the gaps that nobody takes, so that they cost a twentieth at most.
 	gapEvery = 100 * time.Millisecond
 	// maxLosses bounds the gaps that a client can be excused from in a row.
-	maxLosses = 4
+	maxLosses = 16
 )
 
 // gaps lets in outsiders: those who wait for a lock without the list, such as Redisson,

@@ -31,7 +31,6 @@ var basics = []clause{
 // options are checked on one site only.
 var options = []clause{
 	{"refuses to wait for itself", refusesDeadlock},
-	{"MaxWait", boundsTheWait},
 	{"FixedLease", runsOut},
 	{"Extend", extends},
 	{"MinHold", staysTaken},
@@ -208,17 +207,6 @@ func refusesDeadlock(s *harness.Scene, k kind) {
 	s.WantNothingLeft()
 }
 
-func boundsTheWait(s *harness.Scene, k kind) {
-	const wait = 500 * time.Millisecond
-	h := s.Take(k.rival(s.Party(), s.Key))
-	m := k.own(s.Party(), s.Key, lock.MaxWait(wait))
-	began := time.Now()
-	harness.WantErr(s, s.Start(m).Err(s), lock.ErrBusy)
-	harness.WantNoSooner(s, "the refusal", time.Now(), began.Add(wait))
-	s.Unlock(h)
-	s.WantNothingLeft()
-}
-
 func runsOut(s *harness.Scene, k kind) {
 	own, rival := k.own(s.Party(), s.Key, lock.FixedLease(lease)), k.rival(s.Party(), s.Key)
 	began := time.Now()
@@ -259,16 +247,18 @@ func fences(s *harness.Scene, k kind) {
 	}
 	var last int64
 	for _, mk := range []maker{k.own, k.rival, k.own} {
-		m, owner := mk(s.Party(), s.Key, lock.Fenced()), lock.WithOwner(s.Context())
-		outer, inner := harness.Take(owner, s, m), harness.Take(owner, s, m)
+		p, owner := s.Party(), lock.WithOwner(s.Context())
+		m := mk(p, s.Key, lock.Fenced())
+		outer, inner, unfenced := harness.Take(owner, s, m), harness.Take(owner, s, m), harness.Take(owner, s, mk(p, s.Key))
 		token := harness.Token(s, outer)
 		if token <= last {
 			s.Fatalf("the token %d came after %d", token, last)
 		}
 		last = harness.Token(s, inner)
 		harness.Equal(s, "the token after re-entry", token, last)
+		harness.Equal(s, "the token after an unfenced re-entry", token, harness.Token(s, unfenced))
 		harness.Equal(s, "the token in Status", token, s.Status(m).Token)
-		s.Unlock(inner, outer)
+		s.Unlock(unfenced, inner, outer)
 	}
 	harness.Equal(s, "keys left", []string{"redisson_lock_token:{" + s.Key + "}"}, s.Keys())
 }

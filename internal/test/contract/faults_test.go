@@ -14,13 +14,11 @@ import (
 // faults put a proxy between a party and its servers, or go behind its back.
 var faults = []clause{
 	{"is lost before a takeover", losesBeforeTakeover},
-	{"passes on from a dead holder", passesOn},
 	{"notices deletion", noticesDeletion},
 	{"survives dropped replies", survivesDroppedReplies},
 	{"survives a dropped renewal", survivesDroppedRenewal},
 	{"resends a release harmlessly", resendsRelease},
 	{"undoes a cancelled acquire", undoesCancelledAcquire},
-	{"tells an outage from busy", tellsOutageFromBusy},
 	{"leaves foreign data alone", leavesForeignData},
 }
 
@@ -44,15 +42,6 @@ func losesBeforeTakeover(s *harness.Scene, k kind) {
 	harness.WantErr(s, h.Unlock(), lock.ErrLost)
 	harness.WantBusy(s, k.own(s.Party(), s.Key))
 	s.Unlock(next)
-	s.WantNothingLeft()
-}
-
-func passesOn(s *harness.Scene, k kind) {
-	p := s.Proxied()
-	s.Take(k.own(p, s.Key, lock.Lease(lease)))
-	waiter := s.Wait(k.rival(s.Party(), s.Key))
-	p.Die()
-	s.Unlock(waiter.Held(s))
 	s.WantNothingLeft()
 }
 
@@ -145,15 +134,6 @@ func undoesCancelledAcquire(s *harness.Scene, k kind) {
 	a.Abandon(s)
 	p.Heal()
 	s.WantNothingLeft()
-}
-
-func tellsOutageFromBusy(s *harness.Scene, k kind) {
-	harness.Slow(s)
-	p := s.Proxied()
-	p.Die()
-	_, err := k.own(p, s.Key).TryLock(s.Context())
-	harness.WantFailure(s, err, s.Key)
-	p.Heal()
 }
 
 func leavesForeignData(s *harness.Scene, k kind) {

@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -65,20 +63,6 @@ func TestTokenIsTheLargerOfTheCounterAndTheClock(t *testing.T) {
 		s.Redis.Must(s, "SET", counter, strconv.FormatInt(ahead, 10))
 		if got := next(); got != ahead+1 {
 			s.Errorf("got token %d from a counter at %d", got, ahead)
-		}
-	})
-}
-
-func TestReentryKeepsTheToken(t *testing.T) {
-	harness.OnBothServers(t, func(s *harness.Scene) {
-		m, owner := s.A.Mutex(name, lock.Fenced()), lock.WithOwner(s.Context())
-		want := harness.Token(s, harness.Take(owner, s, m))
-		got := []int64{
-			harness.Token(s, harness.Take(owner, s, m)),
-			harness.Token(s, harness.Take(owner, s, s.A.Mutex(name))),
-		}
-		if diff := cmp.Diff([]int64{want, want}, got); diff != "" {
-			s.Errorf("inner tokens (-want +got):\n%s", diff)
 		}
 	})
 }

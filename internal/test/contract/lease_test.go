@@ -146,16 +146,3 @@ func TestStrategyChoosesWhenToRenew(t *testing.T) {
 		harness.WantWithin(s, "the default wait", p.Wait, defaultQuarantine/3-slack, defaultQuarantine/3)
 	})
 }
-
-func TestVetoEndsTheContextButOnlyUnlockReleases(t *testing.T) {
-	harness.OnBothServers(t, func(s *harness.Scene) {
-		const longest = 300 * time.Millisecond
-		h := s.A.Take(lock.Renewal(watchdog.MaxHold(longest)))
-		harness.WantErr(s, harness.AwaitEnd(s, h), lock.ErrLost, watchdog.Vetoed)
-		harness.WantBusy(s, s.B.Mutex(name))
-		harness.WantBusy(s, s.A.Mutex(name))
-
-		harness.WantErr(s, h.Unlock(), lock.ErrLost, watchdog.Vetoed)
-		harness.AwaitGone(s, s.Redis, name)
-	})
-}

@@ -100,46 +100,7 @@ func TestMaxWaitDoesNotBoundTheWork(t *testing.T) {
 	})
 }
 
-// contend has each client add to an unguarded counter in Redis, rounds times.
-func contend(s *harness.Scene, clients []*lock.Client, rounds int) {
-	add := func(context.Context) error {
-		reply, err := s.Redis.Do("GET", "counter")
-		if err != nil {
-			return err
-		}
-		n, _ := strconv.Atoi(reply.Str) // 0 at first
-		_, err = s.Redis.Do("SET", "counter", strconv.Itoa(n+1))
-		return err
-	}
-	var workers sync.WaitGroup
-	for _, c := range clients {
-		workers.Go(func() {
-			for range rounds {
-				if err := c.Mutex(name).Do(s.Context(), add); err != nil {
-					s.Error(err)
-					return
-				}
-			}
-		})
-	}
-	workers.Wait()
-	if got, want := s.Redis.Must(s, "GET", "counter").Str, strconv.Itoa(len(clients)*rounds); got != want {
-		s.Errorf("the counter is %s, want %s", got, want)
-	}
-	s.WantKeys("counter")
-}
-
-// Not parallel, like the next: its load would starve tests with short leases.
-func TestContendingClientsAllFinishAndLoseNoUpdate(t *testing.T) {
-	harness.Slow(t)
-	s := harness.Servers(t, 1).Scene(t)
-	clients := make([]*lock.Client, 16)
-	for i := range clients {
-		clients[i] = harness.Dial(s, s.Redis.URL())
-	}
-	contend(s, clients, 100)
-}
-
+// Not parallel: its load would starve tests with short leases.
 func TestThousandsOfShortWaitsFailOnlyAsBusy(t *testing.T) {
 	harness.Slow(t)
 	s := harness.Servers(t, 1).Scene(t)

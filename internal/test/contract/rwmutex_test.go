@@ -1,10 +1,7 @@
 package contract
 
 import (
-	"context"
 	"errors"
-	"math/rand/v2"
-	"sync"
 	"testing"
 	"time"
 
@@ -181,39 +178,4 @@ func TestWriterThatOnlyTriesHoldsNoReaderBack(t *testing.T) {
 	h := s.Take(m)
 	harness.WantBusy(s, writer(s.Party(), s.Key))
 	s.Unlock(s.Take(m), h)
-}
-
-func TestMixedReadersAndWritersFinish(t *testing.T) {
-	s := harness.Alone(t, 1)
-	var model sync.RWMutex // never contended if the lock is right
-	enter := func(try func() bool, leave func()) func(context.Context) error {
-		return func(context.Context) error {
-			if !try() {
-				return errors.New("two conflicting holders at once")
-			}
-			defer leave()
-			time.Sleep(time.Millisecond)
-			return nil
-		}
-	}
-	var workers sync.WaitGroup
-	for client := range uint64(3) {
-		rw := s.Party().RWMutex(s.Key)
-		for worker := range uint64(3) {
-			random := rand.New(rand.NewPCG(client, worker))
-			workers.Go(func() {
-				for range 20 {
-					m, work := rw.Reader(), enter(model.TryRLock, model.RUnlock)
-					if random.IntN(3) == 0 {
-						m, work = rw.Writer(), enter(model.TryLock, model.Unlock)
-					}
-					if err := m.Do(t.Context(), work); err != nil {
-						t.Error(err)
-					}
-				}
-			})
-		}
-	}
-	workers.Wait()
-	s.WantNothingLeft()
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
+	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/lock"
 )
@@ -61,6 +62,23 @@ func TestRedisIsLeftTrackingNoKey(t *testing.T) {
 	}
 }
 
+// The waiter finds the key absent, and gives up before it has written it.
+func TestRedisIsLeftTrackingNoKeyOfAWaiter(t *testing.T) {
+	s := harness.Pair(t, lock.Config{})
+	startTracking(s, s.A.Client)
+	s.Redis.Must(s, "HSET", s.Key, javaHolder, "1")
+	waiter := s.A.Wait()
+	awaitTracked(s, "to track the key", func(keys string) bool { return keys != "0" })
+	tries := s.A.Net.On(proxy.Request(proxy.Word("acquire")), proxy.Answer("-BUSY Redis is busy running a script\r\n"))
+	s.Redis.Must(s, "DEL", s.Key)
+	s.Await(tries)
+	waiter.Abandon(s)
+	awaitTracked(s, "to forget the key", func(keys string) bool { return keys == "0" })
+}
+
+// javaHolder is a field that makes a Hash a lock.
+const javaHolder = "00000000-0000-0000-0000-000000000000:1"
+
 func awaitTracked(s *harness.Scene, what string, want func(keys string) bool) {
 	s.Helper()
 	redistest.Eventually(s, "Redis "+what, func() bool {
@@ -74,7 +92,7 @@ func startTracking(s *harness.Scene, c *lock.Client) {
 	s.Helper()
 	ctx, cancel := context.WithCancel(s.Context())
 	defer cancel()
-	s.Redis.Must(s, "HSET", "first", "00000000-0000-0000-0000-000000000000:1", "1")
+	s.Redis.Must(s, "HSET", "first", javaHolder, "1")
 	watching := make(chan error, 1)
 	go func() { watching <- c.Mutex("first").WaitFree(ctx) }()
 	awaitTracked(s, "to track a key", func(keys string) bool { return keys != "0" })

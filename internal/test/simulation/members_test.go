@@ -199,8 +199,9 @@ func TestManyWaitersOnAnyAreServedInTurnAndAsFastAsAFew(t *testing.T) {
 	many, manyCommands := loopOnAny(t, 320)
 	t.Logf("%d grants for %d commands, and %d for %d; %d to %d each",
 		sum(few), fewCommands, sum(many), manyCommands, slices.Min(many), slices.Max(many))
-	if sum(many) < sum(few)*8/10 || slices.Max(many) > slices.Min(many)+3 {
-		t.Error("want about as many grants as 32 callers get, and about as many for each")
+	// Commands take no fake time, so their number stands for the time of a real server.
+	if sum(many) < sum(few)*8/10 || manyCommands > fewCommands || slices.Max(many) > slices.Min(many)+3 {
+		t.Error("want about as many grants as 32 callers get, for no more commands, and about as many for each")
 	}
 }
 

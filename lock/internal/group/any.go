@@ -67,7 +67,7 @@ func (g *Group) takeInLine(ctx context.Context, members []Member, b budget) (sin
 	case <-ctx.Done():
 		return nil, line.lastKnown(g)
 	}
-	if isCrowded {
+	if isCrowded && g.Members[seat].IsPresent() {
 		// An error that lasts comes again below.
 		if hold, err := g.Members[seat].Take(ctx, min(b.left(), seatWait)); err == nil {
 			return hold, misses{}

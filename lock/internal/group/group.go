@@ -35,7 +35,9 @@ func (m Member) Take(ctx context.Context, maxWait time.Duration) (hold single.Ho
 	}
 	shield, cancel := context.WithCancel(ctx)
 	defer single.CancelOrAbandon(cancel, &hold)
-	whileOpen, stop := context.WithCancel(shield) // whose end calls no method of ctx
+	// Ending a context calls methods of its parent. This one's parent is not the user's, so
+	// any goroutine may end it.
+	whileOpen, stop := context.WithCancel(shield)
 	defer stop()
 	if !m.isOwned(ctx) { // an owner may enter again during a shutdown
 		// While it waits for one client's member, it would not see that another has closed.
@@ -44,7 +46,7 @@ func (m Member) Take(ctx context.Context, maxWait time.Duration) (hold single.Ho
 		}
 	}
 	hold, err = m.Group.take(m.Group, whileOpen, maxWait)
-	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+	if errors.Is(err, context.Canceled) && whileOpen.Err() != nil && ctx.Err() == nil {
 		err = m.WrapErr(conn.ErrClosed)
 	}
 	return hold, err

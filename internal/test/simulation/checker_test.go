@@ -21,14 +21,13 @@ type checker struct {
 	*world
 	plan plan
 
-	journal   []event
-	counts    tally
-	violated  bool
-	claims    []*claim // granted, and not yet unlocked
-	referee   harness.Referee[*claim]
-	lastGrant time.Time
-	primary   *server // whose writes will last; of independent servers, the first
-	boots     []*boot
+	journal  []event
+	counts   tally
+	violated bool
+	claims   []*claim // granted, and not yet unlocked
+	referee  harness.Referee[*claim]
+	primary  *server // whose writes will last; of independent servers, the first
+	boots    []*boot
 
 	tokens     map[string]int64  // the greatest of each name
 	reserved   map[string]*claim // the last hold of each name that had a MinHold
@@ -127,7 +126,7 @@ func (c *checker) count(what string) { c.locked(func() { c.counts[what]++ }) }
 
 // violateLocked fails the run. The first time, it shows what led up to that.
 func (c *checker) violateLocked(invariant string, about []use, format string, args ...any) {
-	if c.violated {
+	if c.counts["violations of "+invariant]++; c.violated || c.plan.reckless {
 		return
 	}
 	c.violated = true
@@ -177,7 +176,7 @@ func (c *checker) intactLocked(h *claim) bool {
 func (c *checker) granted(h *claim, token int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h.granted, c.lastGrant = time.Now(), time.Now()
+	h.granted = time.Now()
 	c.counts["granted: "+h.label]++
 	if _, passed := c.askedFor[h.id]; !passed && h.id != "" {
 		c.askedFor[h.id] = h.asked

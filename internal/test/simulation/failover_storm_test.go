@@ -22,6 +22,8 @@ var failovers = []fault{
 	{"promote a replica, and then FAILOVER", failover(strike.switchOver, strike.handOver)},
 	{"promote a stalled replica", failover(behind((*server).stall, strike.switchOver))},
 	{"promote a replica whose link is down", failover(behind((*server).unlink, strike.switchOver))},
+	{"promote a replica that is back with no data", failover(forgetful(nil, strike.switchOver))},
+	{"promote a replica that is back from a snapshot", failover(forgetful((*server).save, strike.switchOver))},
 	{"promote a replica, and think better of it", failover(strike.abortFailover)},
 	{"crash a primary, and replace it", failover(strike.replaceCrashed)},
 	{"crash a primary whose replica has stalled", failover(behind((*server).stall, strike.replaceCrashed))},
@@ -80,25 +82,45 @@ func failover(moves ...move) func(strike) {
 			old, successor := s.pair()
 			move(s, old, successor)
 		}
-		s.awaitGrant()
+		// Otherwise a run is one long quarantine, in which nothing can go wrong.
+		if s.random.IntN(4) > 0 {
+			s.awaitHold()
+		}
 	}
 }
 
-// awaitGrant keeps a run from being one long quarantine, in which nothing is
-// granted and so nothing can go wrong. Some failovers do not wait.
-func (s strike) awaitGrant() {
+// awaitHold returns during a hold that is granted from now on, or else after a
+// few quarantines.
+func (s strike) awaitHold() {
 	began := time.Now()
-	for granted := s.random.IntN(4) == 0; !granted && sleep(s.storm, s.plan.lease/4); {
-		s.locked(func() { granted = s.lastGrant.After(began) })
+	for held := false; !held && time.Since(began) < 3*(permitLife+s.plan.lease) && sleep(s.storm, s.plan.lease/32); {
+		s.locked(func() { held = len(s.claims) > 0 && s.claims[len(s.claims)-1].granted.After(began) })
 	}
 }
 
-// behind impairs the successor for a while before the move, and until that is over.
+// behind impairs the successor until it has missed a grant, and the move is over.
 func behind(impair func(*server) (end func()), then move) move {
 	return func(s strike, old, successor *server) {
 		defer impair(successor)()
 		s.note("%s falls behind", successor.name)
-		sleep(s.storm, s.length())
+		s.awaitHold()
+		then(s, old, successor)
+	}
+}
+
+// forgetful has the successor lose a grant that it has confirmed. It restarts just
+// before the move, from what save returned earlier if there is a save.
+func forgetful(save func(*server) *memredis.Snapshot, then move) move {
+	return func(s strike, old, successor *server) {
+		var data *memredis.Snapshot
+		if save != nil {
+			data = save(successor)
+		}
+		if s.awaitHold(); s.claimServer(successor) {
+			defer successor.unlink()()
+			successor.kill()
+			s.bringBack(successor, data)
+		}
 		then(s, old, successor)
 	}
 }
@@ -109,7 +131,9 @@ func (s strike) note(format string, args ...any) {
 
 // gap is the time between two steps of a failover: often next to none, and at
 // times longer than a permit.
-func (s strike) gap() { sleep(s.storm, upTo(s.random, 2*permitLife)) }
+func (s strike) gap() {
+	sleep(s.storm, upTo(s.random, pick(s.random, []time.Duration{permitLife / 10, 2 * permitLife})))
+}
 
 func (s strike) handOver(old, successor *server) {
 	s.strandHolder(old)
@@ -240,13 +264,13 @@ func (s strike) rejoin(primary *server) {
 	}
 }
 
-// strandHolder is the worst company for a failover, and comes with half of them:
-// a holder reaches only the given servers and one sentinel, and works on.
+// strandHolder is the worst company for a failover, and comes with most of them:
+// the latest holder reaches only the given servers and one sentinel, and works on.
 func (s strike) strandHolder(kept ...*server) {
 	var holder *host
 	s.locked(func() {
-		if len(s.claims) > 0 && s.random.IntN(2) == 0 {
-			holder = pick(s.random, s.claims).host
+		if len(s.claims) > 0 && s.random.IntN(4) > 0 {
+			holder = s.claims[len(s.claims)-1].host
 			holder.busy++
 		}
 	})

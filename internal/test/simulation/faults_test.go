@@ -157,6 +157,11 @@ func (l *link) strike(do action) {
 // pause freezes the server. It still accepts connections.
 func (s *server) pause() (end func()) { return s.lasting(func(by int) { s.pauses += by }) }
 
+func (s *server) save() (data *memredis.Snapshot) {
+	s.world.locked(func() { data = s.Snapshot() })
+	return data
+}
+
 // kill crashes the server, and returns its data.
 func (s *server) kill() (data *memredis.Snapshot) {
 	s.world.locked(func() {

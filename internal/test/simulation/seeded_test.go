@@ -72,6 +72,18 @@ func TestSeededFaults(t *testing.T) {
 	}
 }
 
+// The faults must be able to cause two holders, and the checker to see them.
+func TestSeededFailoversCatchClientsThatTrustReplicas(t *testing.T) {
+	for seed := uint64(1); seed < 200; seed += 2 {
+		r := newRun(seed)
+		r.plan.reckless = true
+		if simulateGroup(t, r.plan.layout, r.execute); r.counts["violations of exclusion"] > 0 {
+			return
+		}
+	}
+	t.Error("no run had two holders")
+}
+
 func hasGroup(seed uint64) bool { return seed%2 == 1 }
 
 func wantEverythingReached(t *testing.T, total tally) {
@@ -103,6 +115,7 @@ type plan struct {
 	gap            time.Duration // the longest between two faults
 	hosts, workers int           // workers for each host
 	calm           bool          // nothing goes wrong but that callers cancel
+	reckless       bool          // clients set TrustReplicas, so violations are only counted
 	layout         layout        // zero unless the run has a group
 }
 
@@ -242,7 +255,7 @@ func (r *run) startHost(seed uint64) {
 	for _, l := range h.links {
 		l.latency += upTo(random, 2*time.Millisecond)
 	}
-	config := lock.Config{Timeout: r.plan.timeout, Defaults: []lock.Option{lock.Lease(r.plan.lease)}}
+	config := lock.Config{Timeout: r.plan.timeout, TrustReplicas: r.plan.reckless, Defaults: []lock.Option{lock.Lease(r.plan.lease)}}
 	for !h.hasDialled() {
 		if h.dialNext(r.storm, config) != nil && !sleep(r.storm, r.plan.lease/4) {
 			return

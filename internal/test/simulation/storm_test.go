@@ -168,8 +168,7 @@ func (s strike) claimServer(server *server) (free bool) {
 }
 
 func (s strike) restartFromSnapshot() {
-	var data *memredis.Snapshot
-	s.locked(func() { data = s.link.server.Snapshot() })
+	data := s.link.server.save()
 	if sleep(s.storm, s.length()) {
 		s.restart(data)
 	}

@@ -76,7 +76,7 @@ func TestSeededFaults(t *testing.T) {
 func TestSeededFailoversCatchClientsThatTrustReplicas(t *testing.T) {
 	for seed := uint64(1); seed < 200; seed += 2 {
 		r := newRun(seed)
-		r.plan.reckless = true
+		r.plan.reckless, r.faults, r.jobs = true, failovers, []job{kinds[0].job()}
 		if simulateGroup(t, r.plan.layout, r.execute); r.counts["violations of exclusion"] > 0 {
 			return
 		}

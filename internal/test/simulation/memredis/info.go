@@ -51,7 +51,7 @@ func (s *Server) info(names []string) string {
 	})
 	section("Persistence", func() string { return fmt.Sprintf("loading:0\r\nrdb_last_load_keys_loaded:%d\r\n", s.loaded) })
 	section("Stats", func() string {
-		return fmt.Sprintf("total_net_repl_input_bytes:%d\r\nevicted_keys:%d\r\n", s.received, s.evicted)
+		return fmt.Sprintf("total_net_input_bytes:1\r\ntotal_net_repl_input_bytes:%d\r\nevicted_keys:%d\r\n", s.received, s.evicted)
 	})
 	section("Replication", s.replicationInfo)
 	section("Commandstats", func() string {

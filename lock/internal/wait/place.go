@@ -47,6 +47,9 @@ type place struct {
 	joinedAt time.Time // zero until a listed try is refused
 	triedAt  time.Time // when the last listed try began
 
+	turnEnds   time.Time // that of the turn which the list last gave
+	hasBacklog bool      // callers were waiting when a short local hold last ended
+
 	fairID   script.ID // a fair waiter's name, once it has been refused
 	isQueued bool      // it is a fair waiter behind others
 
@@ -82,8 +85,13 @@ func (q *queue) wantsList() bool {
 	if q.kind.Ordered { // a poll only keeps its place in the queue, and must stay cheap
 		return q.usesList() && (!q.isQueued || q.mustAsk)
 	}
-	return q.reachable && (q.listed || q.isContended())
+	return q.reachable && (q.listed || q.isContended() && !q.mayRetake())
 }
+
+// mayRetake reports whether the client's turn goes on. A lock that cannot pass from one local
+// caller to the next is then taken again without the list. With short holds, that is much
+// quicker than a new client for each.
+func (q *queue) mayRetake() bool { return q.hasBacklog && time.Now().Before(q.turnEnds) }
 
 // nextPlace returns the Place and Waited of the try that is about to begin.
 func (q *queue) nextPlace() (place string, waited time.Duration) {
@@ -130,6 +138,7 @@ func (q *queue) refused(t *Ticket, miss lease.Miss) {
 func (q *queue) served(t *Ticket) {
 	if t.isListed {
 		q.listed, q.rank, q.joinedAt = false, 0, time.Time{}
+		q.turnEnds = time.Now().Add(turn)
 	}
 }
 

@@ -267,6 +267,9 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 			q.refused(t, miss)
 		}
 		q.awaitRelease(miss.Refusal.Stands)
+		if !q.listed && q.mayRetake() { // it joins the list once its turn is over
+			q.setTimer(time.Until(q.turnEnds), letAsk)
+		}
 	case q.listFailed(t, err):
 		q.limit = max(q.limit, 1)
 	case errors.Is(err, lease.ErrAgain):

@@ -118,14 +118,14 @@ func (r *Room) Unlock(terms *lease.Terms, b *lease.Baton) error {
 		outcome = b.Release()
 	}
 	if !outcome.HandedOn && (told != nil || outcome.Listeners > 0 || users.Load() > 0) {
-		r.freed(n, told, outcome.Listeners)
+		r.freed(n, told, outcome.Listeners, b.HeldFor())
 	}
 	return outcome.Err
 }
 
 // QuorumFreed says that a local caller has given up the quorum whose first member has
 // these terms.
-func (r *Room) QuorumFreed(terms *lease.Terms) { r.freed(nameOf(terms, true), nil, 0) }
+func (r *Room) QuorumFreed(terms *lease.Terms) { r.freed(nameOf(terms, true), nil, 0, 0) }
 
 // handOn offers a lease to its queue. If that declines, it may return the queue, which is
 // then waiting for a call of freed.
@@ -144,7 +144,7 @@ func (r *Room) handOn(n name, b *lease.Baton) (accepted bool, told *queue) {
 }
 
 // freed follows a local holder's release, which so many clients heard.
-func (r *Room) freed(n name, told *queue, listeners int) {
+func (r *Room) freed(n name, told *queue, listeners int, held time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if told != nil {
@@ -161,7 +161,8 @@ func (r *Room) freed(n name, told *queue, listeners int) {
 	if q == nil {
 		return
 	}
-	if q.usesList() && !q.kind.Ordered {
+	q.hasBacklog = q.hasCallers() && held < turn
+	if q.usesList() && !q.kind.Ordered && !q.mayRetake() {
 		q.releasedTo(max(listeners, 0))
 	}
 	if q.hasCallers() {

@@ -26,7 +26,13 @@ var (
 	errLapsed    = errors.New("by the time of its reply, the server may no longer have been the primary")
 )
 
-// needsPermit reports whether c is a grant or a renewal. Other calls always go.
+// isConfirmed reports whether calls of this class are judged. Every grant and
+// renewal is of such a class.
+func (c Class) isConfirmed() bool { return c != Plain && c != Tracked }
+
+// needsPermit reports whether c may be held back. Other calls always go. One that
+// has a Lease but is not confirmed only asks whether grants are paused. No hold
+// rests on its reply, so that is not judged.
 func (c *Call) needsPermit() bool { return c.class.isConfirmed() || c.Lease != 0 }
 
 // admit takes out of cn's batch the calls that may not be sent now. It ends them,
@@ -110,8 +116,8 @@ func (p *pool) pushAfterBeat(g *guard, s *standing, calls []*Call) {
 // appendChecks ends b with WAIT, which covers the writes of its own connection,
 // and with INFO, which shows in which term they ran.
 func (c *Client) appendChecks(b *batch, now time.Time) {
-	if b.replicas = b.guard.replicas.toAsk(c, b.standing, now); b.replicas > 0 {
-		b.out = c.appendWait(b.out, b.replicas)
+	if b.wait = b.guard.replicas.nextWait(c, b.standing, now); b.wait.replicas > 0 {
+		c.appendWait(b)
 	}
 	// A server without a run ID has no INFO to give.
 	if b.checksTerm = !b.standing.permit.Lone && b.standing.permit.Term.RunID != ""; b.checksTerm {
@@ -129,10 +135,9 @@ func (c *Client) judge(b *batch, sent time.Time) error {
 	var err error
 	switch {
 	case !stillAllowed || !s.permit.Counts(after, c.clock(s, now)):
-
 		err = errLapsed
-	case b.replicas > 0:
-		err = b.guard.replicas.confirm(c, b.replicas, b.acks, now)
+	case b.wait.replicas > 0:
+		err = b.guard.replicas.confirm(c, b.wait, b.acks, now)
 	}
 	if err != nil {
 		c.requestRefresh()

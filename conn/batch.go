@@ -26,18 +26,18 @@ type batch struct {
 	guard    *guard    // that primary's
 	standing *standing // the guard's, when it was sent
 
-	writes     bool  // it has a grant or a renewal
-	replicas   int   // what its WAIT asks for; 0 if it has none
+	writes     bool // it has a grant or a renewal
+	wait       wait
 	checksTerm bool  // it ends with INFO
 	redirect   int64 // the client that its CLIENT TRACKING names; 0 if it has none
 
-	acks, info, tracking resp.Value // the replies to those three
+	acks, info, tracking resp.Value // the replies to WAIT, INFO and CLIENT TRACKING
 }
 
 // send writes cn's batch, less the calls that are held back.
 func (p *pool) send(cn *connection) error {
 	c, b := p.node.client, &cn.batch
-	b.out, b.writes, b.replicas, b.checksTerm, b.redirect = b.out[:0], false, 0, false, 0
+	b.out, b.writes, b.wait, b.checksTerm, b.redirect = b.out[:0], false, wait{}, false, 0
 	if p.admit(cn); len(b.calls) == 0 {
 		return nil
 	}
@@ -130,7 +130,9 @@ func (b *batch) read(cn *connection) (err error) {
 			err = fmt.Errorf("%w: the reply does not fit the request", resp.ErrProtocol)
 		}
 	}
-	b.acks = next(b.replicas > 0)
+	next(b.wait.tests)
+	next(b.wait.tests)
+	b.acks = next(b.wait.replicas > 0)
 	b.info = next(b.checksTerm)
 	if err == nil && cn.in.Buffered() {
 		err = fmt.Errorf("%w: a reply that nobody asked for", resp.ErrProtocol)

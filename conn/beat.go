@@ -53,7 +53,8 @@ type beat struct {
 	primary *topology.Primary
 	key     string // of the marker; empty if the server is to keep none
 
-	term.Beat // the facts so far
+	term.Beat           // the facts so far
+	asked     time.Time // Asked, with the wall clock's reading
 	stored    storedMarker
 	donor     term.Permit // whose pause the marker has taken over
 	followers []topology.Follower
@@ -89,13 +90,15 @@ func (b *beat) run() (term.Permit, error) {
 		b.key = b.view.markerKey(i)
 	}
 
-	// The order matters: the authority's answer is in hand before the server is read.
+	// The authority's answer must be in hand before the server and its marker are
+	// read. Rule 1 also wants the term read before the question: an earlier beat has
+	// done that, or else this one is not [term.Beat.Settled] and stamps no pause.
 	naming, err := b.askAuthority()
 	if err != nil {
 		return term.Permit{}, err
 	}
 	reached := time.Now()
-	b.Asked = c.at(naming.Asked)
+	b.asked, b.Asked = naming.Asked, c.at(naming.Asked)
 	if err := b.read(); err != nil {
 		return term.Permit{}, err
 	}
@@ -106,7 +109,7 @@ func (b *beat) run() (term.Permit, error) {
 	s := b.standing.Load()
 	b.HandedOver = s.donor.State == term.None && b.seesHandover(s)
 	if b.view.Mode == Single && c.rules.IsLone(b.Beat, s.permit) && reached.Sub(m.dialled) < redialAfter {
-		b.Asked = c.at(reached)
+		b.asked, b.Asked = reached, c.at(reached)
 	}
 	return b.stamp(s)
 }
@@ -131,7 +134,7 @@ func (b *beat) connect() (err error) {
 }
 
 // askAuthority returns when the authority was asked, and named the server that the
-// beat's connection leads to.
+// beat's connection leads to. A dial's time is from before its DNS lookup.
 func (b *beat) askAuthority() (topology.Naming, error) {
 	if b.view.Mode == Single {
 		return topology.Naming{Asked: b.cn.dialled, Undisputed: b.cn.dialled}, nil
@@ -324,7 +327,7 @@ func (b *beat) write(next term.Marker) error {
 // finish publishes the outcome. A beat that fails leaves the last permit to run
 // out, unless it has found that permit's term to be over.
 func (b *beat) finish(began time.Time, permit term.Permit, err error) error {
-	c, before, read := b.client, b.standing.Load().permit, time.Now()
+	c, before := b.client, b.standing.Load().permit
 	reason, unreached := b.putAway(permit, err)
 	b.update(func(s *standing) {
 		s.began, s.err = began, reason
@@ -340,7 +343,7 @@ func (b *beat) finish(began time.Time, permit term.Permit, err error) error {
 			}
 			return
 		}
-		s.permit, s.issued, s.donor = permit, read, term.Permit{}
+		s.permit, s.asked, s.donor = permit, b.asked, term.Permit{}
 		s.witness = c.rules.Observe(s.witness, permit)
 		if len(b.primary.Leaving) > 0 || b.primary.Importing {
 			// A replica knows nothing of a slot's move. Once promoted, it would take a

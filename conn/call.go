@@ -43,9 +43,6 @@ const (
 	classes
 )
 
-// isConfirmed reports whether replicas must confirm calls of this class.
-func (c Class) isConfirmed() bool { return c != Plain && c != Tracked }
-
 // Call is one request: a command, or one part of a script's run. From the time
 // it is started until it ends, only Wait, WaitFor and Then may be used.
 type Call struct {

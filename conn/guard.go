@@ -11,7 +11,8 @@ import (
 // permitLife is V in package term. Safety needs all clients to agree on it.
 const permitLife = 3 * time.Second
 
-// rules returns the protocol's constants, with the user's settings.
+// rules returns the protocol's constants, with the user's settings. S is left
+// at 0: no answer of the authority, DNS included, is taken to be late.
 func (config *Config) rules() term.Rules {
 	return term.Rules{
 		V: permitLife, FirstUseWait: 400 * time.Millisecond, LongAgo: time.Hour,
@@ -38,7 +39,7 @@ type standing struct {
 	// permit is the latest that a beat has given. It stays when it has ended, as
 	// the record of which term this client knew.
 	permit  term.Permit
-	issued  time.Time
+	asked   time.Time // permit.Asked, with the wall clock's reading
 	witness term.Witness
 	// donor is the permit of a paused primary that has given slots to this one.
 	// While there is one, this primary has no live permit.
@@ -57,7 +58,7 @@ type standing struct {
 
 func (c *Client) newGuard() *guard {
 	g := &guard{client: c}
-	g.standing.Store(&standing{issued: c.epoch, evicts: true, replaced: make(chan struct{})})
+	g.standing.Store(&standing{asked: c.epoch, evicts: true, replaced: make(chan struct{})})
 	return g
 }
 
@@ -79,7 +80,7 @@ func (c *Client) at(t time.Time) term.Time { return t.Sub(c.epoch) }
 // clock returns the time by which to judge whether s's permit or witness has ended.
 // The monotonic clock stops while the machine sleeps, so the wall clock counts too.
 func (c *Client) clock(s *standing, now time.Time) term.Time {
-	return max(c.at(now), c.at(s.issued)+now.Round(0).Sub(s.issued))
+	return max(c.at(now), c.at(s.asked)+now.Round(0).Sub(s.asked))
 }
 
 // gainSlots hears that slots have moved here from another primary. If that one is

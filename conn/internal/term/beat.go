@@ -114,10 +114,11 @@ func (r Rules) trusts(b Beat, last Permit) bool {
 // for which the client had the permit donor. If the donor is paused, the primary
 // takes over that pause, unless its own lasts longer.
 func (r Rules) TakeOver(b Beat, donor Permit) (Marker, Action) {
-	age := donor.ageAt(b.Now)
-	if !r.MayPause(donor, b.Now) || b.Marker.State == Paused && b.Marker.Age <= max(age, r.V/3) {
+	age := max(0, donor.ageAt(b.Now))
+	if !r.MayPause(donor, b.Now) || b.Marker.State == Paused && b.Marker.Age <= age {
 		return b.Marker, Proceed
 	}
 	// It is made a little younger, so that it is not too old when it is read again.
+	// That takes another beat if the donor has only just been stamped.
 	return Marker{Term: b.Server.Term, Age: max(0, age-r.V/3), State: Paused}, Write
 }

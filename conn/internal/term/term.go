@@ -55,7 +55,9 @@
 //     every write of A's.
 //   - The terms before A have no live lease that A lacks, since A allowed grants.
 //   - The terms between A and B counted nothing. The witness's deadline never
-//     passed, so none was named for long enough to give a permit of age R.
+//     passed, so none was named for long enough to give a permit of age R. Nor was
+//     one lifted: A's server would then have followed it, and Redis remembers only
+//     one earlier replication ID, so that A's would be gone once it followed B.
 //
 // # What is assumed
 //

@@ -34,6 +34,10 @@ func (r Rules) Prolong(w Witness, named Server, asked, now Time) Witness {
 
 // Proves reports whether successor, which the authority has named by now, has
 // every write of w's term. old is what w's own server says now.
+//
+// The successor's master_replid2 shows only that it had some of w's writes. The old
+// server's shows that it had all: Redis refuses a partial resync to a server that is
+// ahead, and a full resync clears master_replid2.
 func (w Witness) Proves(old, successor Server, now Time) bool {
 	demoted := old.Term.RunID == w.RunID && old.Replica
 	follows := old.ReplID == successor.ReplID

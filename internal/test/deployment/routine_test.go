@@ -164,8 +164,19 @@ func TestGrantsResumeWithoutAReplicaThatFails(t *testing.T) {
 			link := proxy.Start(t, primary.Addr)
 			replica.Must(t, "REPLICAOF", "127.0.0.1", strings.TrimPrefix(link.Addr(), "127.0.0.1:"))
 			harness.AwaitReplica(t, primary, replica)
+			primary.Must(t, "HSET", "taken", "another holder", "1")
 			c := harness.Dial(t, primary.URL())
 			h := harness.TakeEventually(t, c.Mutex("a", survivor))
+			// From Redis 8, WAIT always succeeds after a try that is refused.
+			ctx, stop := context.WithCancel(t.Context())
+			var refused sync.WaitGroup
+			defer refused.Wait()
+			defer stop()
+			refused.Go(func() {
+				for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+					_, _ = c.Mutex("taken").TryLock(ctx)
+				}
+			})
 			if pause := longestPause(t, c, func() { fail(replica, link) }); pause < 4*time.Second {
 				t.Errorf("the replica was given up after %v", pause)
 			}

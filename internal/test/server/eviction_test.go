@@ -76,10 +76,10 @@ func TestEvictionOfAnExtendedLockAdmitsNoSecondHolder(t *testing.T) {
 	holder, rival := harness.DialWith(t, lock.Config{Dialer: network.Dial}, s.URL()), harness.Dial(t, s.URL())
 	h := harness.Take(t.Context(), t, holder.Mutex("a", lock.FixedLease(contestLease)))
 	harness.Must(t, h.Extend(t.Context(), time.Hour))
+	harness.WantHeldFor(t, contestLease, h)
+
 	network.Confine()
 	defer network.Reset()
-
-	harness.WantHeldFor(t, contestLease, h)
 	s.Evict(t)
 	harness.WantBusy(t, rival.Mutex("a"))
 }

@@ -108,16 +108,12 @@ func TestDialGivesProtectedModesOwnReason(t *testing.T) {
 // Nobody can tell such proxies from servers that keep replacing each other.
 func TestProxiesThatEachHaveAnIdentityGetAClearError(t *testing.T) {
 	t.Parallel()
-	s, network, runID := redistest.Start(t), harness.NewNetwork(t), regexp.MustCompile(`run_id:[0-9a-f]{40}`)
-	var fleet []string
-	for n := range 7 {
-		p := proxy.Start(t, s.Addr)
-		p.On(proxy.ReplyTo("INFO"), func(pk *proxy.Packet) { pk.Data = runID.ReplaceAll(pk.Data, fmt.Appendf(nil, "run_id:%040d", n)) })
-		fleet = append(fleet, p.Addr())
-	}
-	network.Point("redis.test:6379", fleet...)
-	c := harness.DialWith(t, lock.Config{Dialer: network.Dial}, "redis://redis.test")
-	network.Reset()
+	p, runID := proxy.Start(t, redistest.Start(t).Addr), regexp.MustCompile(`run_id:[0-9a-f]{40}`)
+	p.On(proxy.ReplyTo("INFO"), func(pk *proxy.Packet) {
+		pk.Data = runID.ReplaceAll(pk.Data, fmt.Appendf(nil, "run_id:%040d", p.Accepted()))
+	})
+	c := harness.Dial(t, p.URL())
+	p.Cut()
 	_, err := c.Mutex("a").TryLock(t.Context())
 	harness.WantFailure(t, err, "each connection leads to another server")
 }

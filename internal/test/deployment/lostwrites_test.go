@@ -70,35 +70,21 @@ func TestPrimaryThatIsBackFromAnOlderSnapshotIsNotTakenForItsReplica(t *testing.
 	c.Judge()
 }
 
-// The first primary is promoted again before it has caught up with the second.
-func TestTwoFailoversInQuickSuccessionAdmitNoSecondHolder(t *testing.T) {
-	harness.Slow(t)
-	t.Parallel()
-	d := harness.SplitSentinel(t)
-	c := harness.NewContest(t, failoverLease, harness.Entries())
-	c.Dial(d.URL)
-	d.Primary.Must(t, "CONFIG", "SET", "masterauth", "wrong")
-	d.Promote()
-	c.Begin()
-	c.Strike(func() {
-		c.Rivals.Route(d.Addr(d.Primary)).Refuse() // or its "busy" would pass for the next one's
-		d.Promote()
-	})
-	c.Judge()
-}
-
 // The first primary is never demoted, so nothing in its INFO shows a failover.
-func TestNewcomerLearnsThatAFormerPrimaryIsBack(t *testing.T) {
+func TestFailoverBackToAFormerPrimaryAdmitsNoSecondHolder(t *testing.T) {
 	harness.Slow(t)
 	t.Parallel()
 	d := harness.SplitSentinel(t)
 	harness.Must(t, harness.Dial(t, d.URL).Close()) // it leaves a marker for that primary's first term
 	d.Primary.Must(t, "ACL", "SETUSER", "default", "-slaveof", "-replicaof")
 	d.Promote()
-	c := harness.NewContest(t, failoverLease, newcomerAgainst(harness.CutOff))
+	c := harness.NewContest(t, failoverLease, harness.Entries())
 	c.Dial(d.URL)
 	c.Begin()
-	c.Strike(d.Promote)
+	c.Strike(func() {
+		c.Rivals.Route(d.Addr(d.Primary)).Refuse() // or its "busy" would pass for the next one's
+		d.Promote()
+	})
 	c.Judge()
 }
 

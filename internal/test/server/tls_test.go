@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -67,4 +68,19 @@ func TestWrongSchemeForThePortIsAnErrorThatMentionsTLS(t *testing.T) {
 	for _, url := range []string{"redis://" + redis.TLSAddr, "rediss://" + redis.Addr} {
 		harness.WantFailure(t, dialError(t, lock.Config{Timeout: time.Second}, url), "TLS")
 	}
+}
+
+// A client of a replicated server dials every two seconds.
+func TestTLSSessionsAreResumed(t *testing.T) {
+	t.Parallel()
+	ca := redistest.NewCA(t)
+	s := redistest.Config{TLS: ca}.Start(t)
+	var resumed atomic.Bool
+	c := harness.DialWith(t, lock.Config{TLS: &tls.Config{RootCAs: ca.Pool, VerifyConnection: func(state tls.ConnectionState) error {
+		resumed.Store(state.DidResume)
+		return nil
+	}}}, "rediss://"+s.TLSAddr)
+	s.Must(t, "CLIENT", "KILL", "TYPE", "normal")
+	harness.Release(t, harness.TakeEventually(t, c.Mutex("a")))
+	harness.Equal(t, "whether the latest session was resumed", true, resumed.Load())
 }

@@ -42,7 +42,8 @@ func (b *beat) hangUp() {
 func (b *beat) putAway(permit term.Permit, err error) (reason, unreached error) {
 	n, m, plainURL := b.node, &b.memory, b.client.Mode() == Single
 	stranger := errors.Is(err, errDisowned) || errors.Is(err, errStranger)
-	m.mustDial = stranger || plainURL && !(permit.Lone && permit.IsLive(b.client.at(time.Now())))
+	lone := permit.Lone && permit.IsLive(b.client.at(time.Now()))
+	m.mustDial = stranger || plainURL && !lone
 	switch {
 	case b.cn == nil:
 		reason = n.failed(err)

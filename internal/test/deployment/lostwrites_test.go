@@ -38,9 +38,9 @@ func onSentinelAndCluster(t *testing.T, test func(*testing.T, *harness.Splittabl
 }
 
 // replicatedPair starts a primary and a replica that nothing watches over.
-func replicatedPair(t *testing.T, lines ...string) (primary, replica *redistest.Server) {
+func replicatedPair(t *testing.T) (primary, replica *redistest.Server) {
 	t.Helper()
-	primary, replica = redistest.Start(t, append(lines, "repl-diskless-sync no")...), redistest.Start(t, "repl-diskless-sync no")
+	primary, replica = redistest.Start(t, "repl-diskless-sync no"), redistest.Start(t, "repl-diskless-sync no")
 	harness.Must(t, replica.Follow(primary))
 	harness.AwaitReplica(t, primary, replica)
 	return primary, replica

@@ -21,7 +21,7 @@ var (
 	length = flag.Duration("for", 20*time.Second, "how long TestChaos starts faults")
 	kinds  = flag.String("faults", "", "have TestChaos inject the faults whose names match this expression")
 	only   = flag.String("only", "", "run TestChaos on the deployments whose names match this expression")
-	long   = flag.Bool("long", false, "run TestChaos until it has injected 3,000 faults")
+	long   = flag.Bool("long", false, "run TestChaos until it has injected 3,000 faults, and each kind on each deployment")
 )
 
 // Leases are short, so that short faults outlast them. One lock has a longer one,
@@ -79,7 +79,7 @@ func TestChaos(t *testing.T) {
 			for _, r := range runs {
 				faults += len(r.injections())
 			}
-			return faults >= 3000
+			return faults >= 3000 && r.hasStruckAll(lanes)
 		case !testing.Short() && time.Since(start) < *length:
 			return false
 		}
@@ -97,9 +97,6 @@ func TestChaos(t *testing.T) {
 					t.Error(err)
 				}
 				tallies[i] = r.judge(t)
-				if *long {
-					requireEveryFault(t, lanes, tallies[i])
-				}
 			})
 		})
 	}
@@ -113,15 +110,17 @@ func (r *run) hasStruck(lanes []lane) bool {
 	return slices.ContainsFunc(r.injections(), func(f injection) bool { return f.class == gravest })
 }
 
-func requireEveryFault(t *testing.T, lanes []lane, struck tally) {
-	t.Helper()
+// hasStruckAll reports whether the run has had every fault of the lanes.
+func (r *run) hasStruckAll(lanes []lane) bool {
+	injected := r.injections()
 	for _, l := range lanes {
 		for _, f := range l.faults {
-			if struck[f.name] == 0 {
-				t.Errorf("never struck: %s", f.name)
+			if !slices.ContainsFunc(injected, func(i injection) bool { return i.name == f.name }) {
+				return false
 			}
 		}
 	}
+	return true
 }
 
 // No lock excludes once it is deleted, or evicted with its record. Tokens must still grow, and holders

@@ -108,8 +108,9 @@ func (history History) exception(o harness.Overlap[Hold]) Exception {
 		}
 		// A worker that knew the old server must pause the new one.
 		isNewcomer := last.Joined.After(gap.Start)
+		nobodyCame := gap.Marked.IsZero() || min(gap.Marked.Sub(gap.Start), gap.Marked.Sub(last.Born)) > FirstUseWait
 		switch {
-		case gap.Exception == FirstBoot && isNewcomer && last.Granted.Sub(gap.Start) >= FirstUseWait,
+		case gap.Exception == FirstBoot && isNewcomer && nobodyCame && last.Granted.Sub(gap.Start) >= FirstUseWait,
 			gap.Exception == Stranger && isNewcomer,
 			gap.Exception == SlotMove && gap.Name == o.Name:
 			return gap.Exception

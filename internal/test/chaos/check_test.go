@@ -68,6 +68,8 @@ func TestOnlyTheListedExceptionsAreExempt(t *testing.T) {
 		want   Exception
 	}{
 		"nobody told the newcomer":             {func(*Gap, *Hold, *Hold) {}, FirstBoot},
+		"the server was marked too late":       {func(g *Gap, _, _ *Hold) { g.Marked = second(13) }, FirstBoot},
+		"the server was marked in time":        {func(g *Gap, _, _ *Hold) { g.Marked = second(12) }, ""},
 		"the restart came later":               {func(g *Gap, _, _ *Hold) { g.Span = Span{second(20), second(21)} }, ""},
 		"the rival was there before":           {func(_ *Gap, _, rival *Hold) { rival.Joined = second(5) }, ""},
 		"the newcomer did not wait":            {func(g *Gap, _, rival *Hold) { rival.Granted = g.Start.Add(FirstUseWait / 2) }, ""},
@@ -80,7 +82,7 @@ func TestOnlyTheListedExceptionsAreExempt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			gap := Gap{Exception: FirstBoot, Span: Span{second(10), second(11)}}
 			holder, rival := held(exclusive, 1, 14), held(exclusive, 13, 15).asked(12)
-			rival.Joined = second(12)
+			rival.Born, rival.Joined = second(12), second(12)
 			test.change(&gap, &holder, &rival)
 			if found := Check(History{Holds: []Hold{holder, rival}, Gaps: []Gap{gap}}); len(found) != 1 || found[0].Exempt != test.want {
 				t.Errorf("found %+v, want one overlap with Exempt %q", found, test.want)

@@ -108,7 +108,7 @@ func (c sharded) move(lockFirst bool) func(*run, *rand.Rand) error {
 			return err
 		}
 		if !isOpen(move.From) {
-			defer func() { r.noteGap(Gap{SlotMove, Span{start, time.Now()}, name}) }()
+			defer func() { r.noteGap(Gap{Exception: SlotMove, Span: Span{start, time.Now()}, Name: name}) }()
 		}
 		if lockFirst {
 			if err := insist(func() error { return move.Migrate(name) }); err != nil {

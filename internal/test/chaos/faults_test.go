@@ -86,7 +86,7 @@ func onProcess(strike func(*host, *rand.Rand) error) func(*run, *rand.Rand) erro
 		}
 		defer h.process.Unlock()
 		defer h.noteAbsence(time.Now())
-		return strike(h, random)
+		return errors.Join(strike(h, random), h.checkAlive())
 	}
 }
 

@@ -11,25 +11,25 @@ import (
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
-// boot starts a server that was killed. It notes a gap if the server looks new,
-// and no worker is seen to put it in quarantine in time.
+// boot starts a server that was killed. If that looks new, it notes a gap, and
+// watches for a worker to put the server in quarantine.
 func (r *run) boot(s *redistest.Server) error {
 	hasEpoch := r.hasEpoch != nil && r.hasEpoch()
 	start := time.Now()
 	if err := s.Restart(); err != nil {
 		return err
 	}
-	up := Span{start, time.Now()}
+	gap := Gap{Exception: FirstBoot, Span: Span{start, time.Now()}}
 	if hasEpoch || !looksNew(s) {
 		return nil
 	}
 	r.boots.Go(func() {
-		for ; time.Since(start) < FirstUseWait; time.Sleep(2 * tick) {
-			if state, _ := marker(s); state == "paused" && time.Since(start) < FirstUseWait {
-				return
+		for ; gap.Marked.IsZero() && time.Since(start) < longLease; time.Sleep(2 * tick) {
+			if state, _ := marker(s); state == "paused" {
+				gap.Marked = time.Now()
 			}
 		}
-		r.noteGap(Gap{Exception: FirstBoot, Span: up})
+		r.noteGap(gap)
 	})
 	return nil
 }

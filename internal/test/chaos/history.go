@@ -44,6 +44,7 @@ type Hold struct {
 	State  State
 	Err    string // why it was lost, or why the last attempt failed
 
+	Born    time.Time // before its worker's Dial
 	Joined  time.Time // after its worker's Dial; in a Quorum, after the latest server to do so first answered it
 	Asked   time.Time // before the last attempt
 	Granted time.Time // after it succeeded
@@ -65,8 +66,9 @@ const (
 // Gap is a time at which the conditions of an exception arose.
 type Gap struct {
 	Exception Exception
-	Span             // from before the fault until clients could reach the new server
-	Name      string // of the lock whose slot moved
+	Span                // from before the fault until clients could reach the new server
+	Name      string    // of the lock whose slot moved
+	Marked    time.Time // by when a worker had put a restarted server in quarantine; zero if none was seen to
 }
 
 // Exception is a case in which the library does not promise exclusion. No
@@ -76,7 +78,7 @@ type Exception string
 // The exceptions that a run can reach.
 const (
 	// FirstBoot is a restart that left no sign of the server's past, and that no
-	// client marked within [FirstUseWait].
+	// earlier client marked within [FirstUseWait] of a new one.
 	FirstBoot Exception = "a restart that looked like a first boot"
 	Stranger  Exception = "a URL that moved to an unrelated server"
 	SlotMove  Exception = "a slot that left a primary in quarantine"

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"maps"
 	"os"
 	"os/exec"
@@ -86,7 +87,10 @@ func (h *host) record(reports io.ReadCloser) {
 	defer reports.Close() // which makes a worker that wrote nonsense fail
 	for in := json.NewDecoder(reports); ; {
 		var hold Hold
-		if in.Decode(&hold) != nil {
+		if err := in.Decode(&hold); err != nil {
+			if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+				log.Printf("worker %s wrote nonsense: %v", h.job.Host, err)
+			}
 			return
 		}
 		h.mu.Lock()
@@ -143,9 +147,19 @@ func (h *host) stop() error {
 	return nil
 }
 
+// checkAlive returns an error if the worker has ended, which nobody asked it to.
+func (h *host) checkAlive() error {
+	select {
+	case <-h.ended:
+		return fmt.Errorf("worker %s ended by itself: %v", h.job.Host, h.cmd.ProcessState)
+	default:
+		return nil
+	}
+}
+
 // crash kills the worker and starts another.
 func (h *host) crash() error {
-	err := h.stop()
+	err := errors.Join(h.checkAlive(), h.stop())
 	h.mu.Lock()
 	for id, hold := range h.holds {
 		if hold.State == Waiting || hold.State == Holding {

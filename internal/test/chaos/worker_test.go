@@ -67,6 +67,7 @@ func on(name string, limit int) []harness.Claim { return []harness.Claim{{Name: 
 // worker takes locks and writes each change to a Hold on its standard output.
 type worker struct {
 	job
+	born   time.Time
 	finish context.Context // ends when standard input does
 	busy   atomic.Bool     // set from standard input: holders have more work
 
@@ -79,7 +80,7 @@ type worker struct {
 // work is a worker process's main function. It has a goroutine for each target.
 func work(spec string) {
 	finish, cancel := context.WithCancel(context.Background())
-	w := &worker{finish: finish, out: json.NewEncoder(os.Stdout)}
+	w := &worker{born: time.Now(), finish: finish, out: json.NewEncoder(os.Stdout)}
 	go func() {
 		defer cancel()
 		for in := bufio.NewScanner(os.Stdin); in.Scan(); {
@@ -213,7 +214,7 @@ func (c identifying) Read(p []byte) (int, error) {
 func (w *worker) contend(t target, random *rand.Rand) {
 	for last := false; !last; {
 		last = w.finish.Err() != nil
-		h := &Hold{ID: w.nextID(), Host: w.Host, Kind: t.kind, Claims: t.claims, State: Waiting}
+		h := &Hold{ID: w.nextID(), Host: w.Host, Born: w.born, Kind: t.kind, Claims: t.claims, State: Waiting}
 		held := w.acquire(t.mutex, h, random)
 		w.hold(held, h, w.holdTime(t, random))
 		if h.State = Released; h.Err != "" {

@@ -27,6 +27,7 @@ type checker struct {
 	claims   []*claim // granted, and not yet unlocked
 	referee  harness.Referee[*claim]
 	primary  *server // whose writes will last; of independent servers, the first
+	dials    []*span // of each host, in the order in which they began
 	boots    []*boot
 
 	tokens     map[string]int64  // the greatest of each name

@@ -56,11 +56,22 @@ func (c *checker) wasMisledLocked(h *claim) bool {
 	return time.Since(h.host.misled) < permitLife+c.plan.lease
 }
 
+// firstNewcomerLocked returns the earliest time at which a new client can have
+// reached the server after its restart.
+func (c *checker) firstNewcomerLocked(b *boot) time.Time {
+	for _, dial := range c.dials {
+		if dial.to.IsZero() || dial.to.After(b.at) {
+			return slices.MaxFunc([]time.Time{b.at, dial.from}, time.Time.Compare)
+		}
+	}
+	return time.Now()
+}
+
 // followsFirstBootLocked reports whether old comes from before a restart that
 // next's host had no way to know of. That host must still have waited.
 func (c *checker) followsFirstBootLocked(old, next *claim) bool {
 	return slices.ContainsFunc(c.boots, func(b *boot) bool {
-		waited := b.at.Add(firstUseWait)
+		waited := c.firstNewcomerLocked(b).Add(firstUseWait)
 		nobodyCame := b.paused.IsZero() || b.paused.After(waited)
 		return c.leasedSinceLocked(old).Before(b.at) && next.host.dialled.After(b.at) && !next.granted.Before(waited) && nobodyCame
 	})

@@ -15,13 +15,14 @@ type use struct {
 	name    string
 	reader  bool
 	permits int // 0 unless it is a semaphore
+	weight  int // how many of them it takes, if not one
 }
 
 func (u use) claim() harness.Claim {
 	if u.reader {
 		return harness.Claim{Name: u.name, Limit: harness.Shared}
 	}
-	return harness.Claim{Name: u.name, Limit: max(harness.Exclusive, u.permits)}
+	return harness.Claim{Name: u.name, Limit: max(harness.Exclusive, u.permits), Weight: u.weight}
 }
 
 // opener makes a process's handle on a lock.
@@ -44,8 +45,10 @@ func mutex(name string, own ...lock.Option) opener {
 func reader(p *process, opts ...lock.Option) *lock.Mutex { return p.RWMutex("rw", opts...).Reader() }
 func writer(p *process, opts ...lock.Option) *lock.Mutex { return p.RWMutex("rw", opts...).Writer() }
 
-func semaphore(name string, permits int) opener {
-	return func(p *process, opts ...lock.Option) *lock.Mutex { return p.Semaphore(name, permits, opts...) }
+func semaphore(name string, permits int, own ...lock.Option) opener {
+	return func(p *process, opts ...lock.Option) *lock.Mutex {
+		return p.Semaphore(name, permits, slices.Concat(opts, own)...)
+	}
 }
 
 func all(p *process, opts ...lock.Option) *lock.Mutex {

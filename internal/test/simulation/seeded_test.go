@@ -256,6 +256,8 @@ func (r *run) startHost(seed uint64) {
 		l.latency += upTo(random, 2*time.Millisecond)
 	}
 	config := lock.Config{Timeout: r.plan.timeout, TrustReplicas: r.plan.reckless, Defaults: []lock.Option{lock.Lease(r.plan.lease)}}
+	dial := &span{from: time.Now()}
+	r.locked(func() { r.dials = append(r.dials, dial) })
 	for !h.hasDialled() {
 		if h.dialNext(r.storm, config) != nil && !sleep(r.storm, r.plan.lease/4) {
 			return
@@ -263,7 +265,7 @@ func (r *run) startHost(seed uint64) {
 	}
 	r.locked(func() {
 		h.name, h.dialled = fmt.Sprint("host", len(r.hosts)), time.Now()
-		r.hosts = append(r.hosts, h)
+		r.hosts, dial.to = append(r.hosts, h), h.dialled
 		r.noteLocked(nil, "%s has dialled", h.name)
 		for i := range r.plan.workers {
 			w := &worker{run: r, host: h, name: fmt.Sprint(h.name, ".", i), random: rand.New(rand.NewPCG(seed, uint64(i+1)))}

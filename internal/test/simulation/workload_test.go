@@ -43,6 +43,7 @@ type job struct {
 
 var jobs = append(jobsOfKinds(),
 	kind{label: "semaphore", open: semaphore("pool", 3), uses: []use{{name: "pool", permits: 3}}}.job(),
+	kind{label: "weight", open: semaphore("pool", 3, lock.Weight(2)), uses: []use{{name: "pool", permits: 3, weight: 2}}}.job(),
 	kinds[0].burst("burst"),
 	kinds[1].burst("fenced burst"),
 	job{"downgrade", (*worker).downgrade},
@@ -209,7 +210,8 @@ func (w *worker) work(h *claim) {
 	defer context.AfterFunc(w.storm, cancel)()
 	before := h.ctx.Err()
 	sleep(ctx, w.upTo(limit))
-	for w.isBusy() && sleep(ctx, w.plan.lease/4) {
+	for w.isBusy() && ctx.Err() == nil {
+		sleep(ctx, w.plan.lease/4)
 	}
 	if before == nil && errors.Is(context.Cause(h.ctx), lock.ErrLost) {
 		w.checkLease(h, time.Now().Add(w.plan.lease/10))

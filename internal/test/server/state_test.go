@@ -27,7 +27,7 @@ func TestScriptCacheIsFlushedBeforeEveryStep(t *testing.T) {
 func TestEmptyRestartTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	s := harness.Pair(t, lock.Config{Quarantine: lease})
 	// Past its first check, nothing is due for this hold for twenty minutes.
-	checked := s.A.Net.On(proxy.ReplyTo(proxy.Word("check")), proxy.Pass)
+	checked := s.A.Net.On(proxy.ReplyTo(proxy.Word("HEXISTS")), proxy.Pass)
 	h := s.A.Take(lock.Fenced(), lock.Lease(time.Hour))
 	s.Await(checked)
 	b := harness.DialWith(s, lock.Config{Quarantine: lease}, s.Server.URL())

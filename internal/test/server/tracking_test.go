@@ -18,7 +18,8 @@ func TestRedisIsLeftTrackingNoKey(t *testing.T) {
 	for label, use := range map[string]func(*harness.Scene, *lock.Mutex){
 		"WaitFree": func(s *harness.Scene, m *lock.Mutex) { s.Must(m.WaitFree(s.Context())) },
 		"Watch": func(s *harness.Scene, m *lock.Mutex) {
-			for range m.Watch(s.Context()) {
+			for _, err := range m.Watch(s.Context()) {
+				s.Must(err)
 				break
 			}
 		},
@@ -38,7 +39,8 @@ func TestRedisIsLeftTrackingNoKey(t *testing.T) {
 		"Close during a Watch": func(s *harness.Scene, m *lock.Mutex) {
 			c := harness.Dial(s, s.Redis.URL())
 			startTracking(s, c)
-			for range c.Mutex(m.Name()).Watch(s.Context()) {
+			for _, err := range c.Mutex(m.Name()).Watch(s.Context()) {
+				s.Must(err)
 				s.Must(c.Close())
 				break
 			}
@@ -97,6 +99,6 @@ func startTracking(s *harness.Scene, c *lock.Client) {
 	go func() { watching <- c.Mutex("first").WaitFree(ctx) }()
 	awaitTracked(s, "to track a key", func(keys string) bool { return keys != "0" })
 	cancel()
-	<-watching
+	harness.WantErr(s, <-watching, context.Canceled)
 	s.Redis.Must(s, "DEL", "first")
 }

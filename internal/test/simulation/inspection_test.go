@@ -67,7 +67,8 @@ func TestCursorThatNeverEndsIsGivenUp(t *testing.T) {
 			sweeps := p.on(toServer, "sweep", answer("sweep", endless))
 			w.take(reader(w.process()))
 			w.take(reader(w.process()))
-			for range reader(p).Watch(w.Context()) { // which has dead readers swept
+			for _, err := range reader(p).Watch(w.Context()) { // which has dead readers swept
+				harness.Must(w, err)
 				break
 			}
 			time.Sleep(3 * mostRequests * roundTrip)
@@ -87,8 +88,8 @@ func TestWatchersOfOneNameShareTheirLooks(t *testing.T) {
 			var heard atomic.Int64
 			for range watchers {
 				go func() {
-					for status := range p.Mutex(name).Watch(w.Context()) {
-						if status.Locked() && status.Holders[0].Note == "leader" || !status.Locked() {
+					for status, err := range p.Mutex(name).Watch(w.Context()) {
+						if err == nil && (!status.Locked() || status.Holders[0].Note == "leader") {
 							heard.Add(1)
 						}
 					}

@@ -29,7 +29,9 @@ var refusals = []string{
 func refuseRequests(l *link, text string, skip, count int) (hasStruck func() bool) {
 	seen := 0
 	l.on(toServer, "", func(_ *connection, _ direction, p *packet) bool {
-		isAboutALock := func(args []string) bool { return strings.HasPrefix(args[0], "EVAL") || args[0] == "PTTL" }
+		isAboutALock := func(args []string) bool {
+			return strings.HasPrefix(args[0], "EVAL") || args[0] == "PTTL" || args[0] == "HEXISTS"
+		}
 		if !slices.ContainsFunc(p.commands, isAboutALock) {
 			return true
 		}

@@ -112,6 +112,13 @@ func (a *ambush) rivalHolds() {
 	}
 }
 
+func (a *ambush) watchOnce() {
+	a.mutex().Watch(a.ctx)(func(lock.Status, error) bool {
+		a.onNews()
+		return false
+	})
+}
+
 // withHold takes a lock as a careful caller does, who unlocks even after a panic.
 func withHold(ctx context.Context, take func(context.Context) (*lock.Held, error), work func(*lock.Held)) {
 	if h, err := take(ctx); err == nil {
@@ -150,9 +157,7 @@ var (
 		"inspection": func(a *ambush) {
 			a.rivalHolds()
 			_, _ = a.mutex().Status(a.ctx)
-			for range a.mutex().Watch(a.ctx) {
-				break
-			}
+			a.watchOnce()
 			_ = a.mutex().WaitFree(a.ctx)
 			a.rivalHolds()
 			_, _ = a.mutex().Revoke(a.ctx)
@@ -170,10 +175,7 @@ func meetEverything(a *ambush) {
 		time.Sleep(briefLease / 2)
 		return nil
 	})
-	for range a.mutex().Watch(a.ctx) {
-		a.onNews()
-		break
-	}
+	a.watchOnce()
 	takingCalls["Do and a loss"](a)
 	time.Sleep(moment)
 }

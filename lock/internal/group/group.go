@@ -184,7 +184,7 @@ func checkRepeat(p policy, earlier *single.Lock, m Member) error {
 	case a.Kind != b.Kind:
 		return fmt.Errorf("%w: the group has this name as two kinds of lock", fault.ErrDeadlock)
 	case a.Kind == script.Semaphore && p == everyMember:
-		return errors.New("All has this semaphore twice; to take several permits, give it once with lock.Weight") //nolint:staticcheck // All is a name
+		return errors.New("the group has this semaphore twice; to take several permits, give it once with lock.Weight")
 	case a.Length != b.Length, a.Fixed != b.Fixed, a.Fenced != b.Fenced, a.MinHold != b.MinHold, a.Note != b.Note,
 		a.Permits != b.Permits, a.Weight != b.Weight, a.OnlyHolder != b.OnlyHolder, (a.Strategy == nil) != (b.Strategy == nil):
 		return errors.New("the group has this name twice, with different options")

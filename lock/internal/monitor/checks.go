@@ -59,9 +59,15 @@ func (cs *checks) due(l *lease.Lease, terms *lease.Terms) {
 		cs.tracker.Add(terms.Key, c)
 	}
 	// The probe goes first, so that any change after the check is reported.
-	cs.tracker.Probe(terms.Key, func(probe *conn.Call) {
-		tracking, probeErr := probe.Tracking, probe.Err
-		l.Check(func(err error) { c.checked(tracking && probeErr == nil, cmp.Or(probeErr, err)) })
+	cs.tracker.ProbeField(terms.Key, l.Field(), func(probe *conn.Call) {
+		tracking, probeErr := probe.Tracking && probe.Err == nil, probe.Err
+		// A reader also has a TTL of its own to look after, and a weight has more fields.
+		isOneField := terms.Kind.Trust == 0 && terms.Weight <= 1
+		if probeErr == nil && probe.Reply.Int == 1 && isOneField {
+			c.checked(tracking, nil)
+			return
+		}
+		l.Check(func(err error) { c.checked(tracking, cmp.Or(probeErr, err)) })
 	})
 }
 

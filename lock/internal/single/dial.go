@@ -42,7 +42,7 @@ func apart[V any](ctx context.Context, role string, f func() (V, error), discard
 	go func() {
 		defer func() {
 			if p := recover(); p != nil {
-				errs <- fmt.Errorf("Config.%s panicked: %v", role, p)
+				errs <- fmt.Errorf("the Config's %s panicked: %v", role, p)
 			}
 		}()
 		value, err := f()
@@ -62,6 +62,6 @@ func apart[V any](ctx context.Context, role string, f func() (V, error), discard
 	case err := <-errs:
 		return none, err
 	case <-ctx.Done():
-		return none, fmt.Errorf("Config.%s did not return: %w", role, ctx.Err())
+		return none, fmt.Errorf("the Config's %s did not return: %w", role, ctx.Err())
 	}
 }

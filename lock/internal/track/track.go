@@ -3,8 +3,9 @@
 // to look again.
 //
 // Redis remembers such a read until the key is written or expires, even after the client
-// has gone. For a key that is absent, that may be never. So [Tracker.Probe] is the only
-// tracked read, and the Tracker has Redis forget each absent key that it is done with.
+// has gone. For a key that is absent, that may be never. So a Tracker makes every
+// tracked read, and has Redis forget each absent key that it is done with. None of those
+// reads is a script, for which Redis would track every key that it names.
 package track
 
 import (
@@ -32,8 +33,8 @@ type Tracker struct {
 
 // observed is a key that has observers.
 type observed struct {
-	observers []Observer
-	wasAbsent bool // at the last probe
+	observers   []Observer
+	mayBeAbsent bool // by the last probe
 }
 
 // Add has o hear of changes to key.
@@ -60,7 +61,7 @@ func (t *Tracker) Remove(key string, o Observer) {
 	k.observers = slices.DeleteFunc(k.observers, func(other Observer) bool { return other == o })
 	if len(k.observers) == 0 {
 		delete(t.keys, key)
-		if k.wasAbsent {
+		if k.mayBeAbsent {
 			t.untrack(key)
 		}
 	}
@@ -69,12 +70,22 @@ func (t *Tracker) Remove(key string, o Observer) {
 // Probe reads key's TTL, and asks Redis to report the key's next change. done gets the
 // call, as with [conn.Client.Send]. See [script.ParseProbe].
 func (t *Tracker) Probe(key string, done func(*conn.Call)) {
+	const absent = -2
+	t.read(key, (&script.Request{Conn: t.Conn, Key: key}).Probe(conn.Tracked), absent, done)
+}
+
+// ProbeField is Probe, but the reply is 1 if the key's Hash has field, and otherwise 0.
+func (t *Tracker) ProbeField(key, field string, done func(*conn.Call)) {
+	t.read(key, t.Conn.NewCommand(conn.Tracked, key, "HEXISTS", key, field), 0, done)
+}
+
+// read sends a call whose reply is ifAbsent if there is no such key.
+func (t *Tracker) read(key string, call *conn.Call, ifAbsent int64, done func(*conn.Call)) {
 	t.inFlight.Add(1)
-	r := script.Request{Conn: t.Conn, Key: key}
-	t.Conn.Send(r.Probe(conn.Tracked), func(call *conn.Call) {
+	t.Conn.Send(call, func(call *conn.Call) {
 		defer t.inFlight.Add(-1)
 		if call.Err == nil && call.Tracking {
-			t.probed(key, script.ParseProbe(call) == 0)
+			t.probed(key, call.Reply.Int == ifAbsent)
 		}
 		done(call)
 	})
@@ -84,7 +95,7 @@ func (t *Tracker) probed(key string, isAbsent bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if k := t.keys[key]; k != nil && !t.closed {
-		k.wasAbsent = isAbsent
+		k.mayBeAbsent = isAbsent
 	} else if isAbsent {
 		t.untrack(key)
 	}
@@ -103,8 +114,8 @@ func (t *Tracker) Close() {
 	defer t.mu.Unlock()
 	t.closed = true
 	for key, k := range t.keys {
-		if k.wasAbsent {
-			k.wasAbsent = false
+		if k.mayBeAbsent {
+			k.mayBeAbsent = false
 			t.untrack(key)
 		}
 	}

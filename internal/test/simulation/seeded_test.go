@@ -55,19 +55,16 @@ func TestSeededFaults(t *testing.T) {
 		runSeed(*onlySeed)
 		return
 	}
-	const mostFailures = 5
+	const mostFailures = 10
 	for seed := *firstSeed; total["faults"] < goal && total["seeds"] < goal && total["seeds that failed"] < mostFailures; seed++ {
 		if hasGroup(seed) || !*onlyGroups {
 			runSeed(seed)
 		}
 	}
-	if t.Failed() {
-		return
-	}
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d %s", total[what], what)
 	}
-	if !testing.Short() && !*onlyGroups {
+	if !testing.Short() && !*onlyGroups && !t.Failed() {
 		wantEverythingReached(t, total)
 	}
 }

@@ -26,7 +26,7 @@ func TestPartitionsEvenOut(t *testing.T) {
 	var mu sync.Mutex
 	owners, moves := map[string]string{}, 0
 	join := func(worker string) (p *harness.Party, stop func()) {
-		p = s.ProxiedWith(lock.Config{Defaults: []lock.Option{lock.Lease(2 * time.Second)}})
+		p = s.ProxiedWith(lock.Config{Defaults: []lock.Option{lock.Lease(4 * time.Second)}})
 		return p, harness.Process(s, func(ctx context.Context) {
 			balance(ctx, p.Client, worker, partitions, func(ctx context.Context, partition string) {
 				mu.Lock()

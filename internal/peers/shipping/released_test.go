@@ -6,8 +6,10 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -213,6 +215,15 @@ const (
 
 var kinds = []string{mutex, fair, reader, writer, onePermit}
 
+// These tests mostly wait, as each command does on a server that has just started, so
+// many more can run at once than there are cores.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "26"); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
 func TestBesideTheReleasedCommands(t *testing.T) {
 	newProgram := newShell(t, root).build("./cmd/holdfast")
 	for _, release := range []string{firstRelease, lastRelease} {
@@ -220,6 +231,7 @@ func TestBesideTheReleasedCommands(t *testing.T) {
 		// On a server that evicts, the later commands keep more keys.
 		for _, policy := range []string{"noeviction", "volatile-lru"} {
 			t.Run(release+"/"+policy, func(t *testing.T) {
+				t.Parallel()
 				besideEachOther(t, func(t *testing.T) (old, current command) {
 					t.Parallel()
 					redis := redistest.Start(t, redistest.Evicting(policy)...)

@@ -79,8 +79,8 @@ func TestARenewedPermitDoesNotStirEveryHolder(t *testing.T) {
 	s := harness.Alone(t, 1)
 	var holds []*lock.Held
 	for range clients {
-		h := s.Take(s.Party().Semaphore(s.Key, clients+1, lock.Lease(time.Hour)))
-		h.Context() // as a holder that is to be told of a loss does
+		h := s.Take(s.PartyWith(lock.Config{Quarantine: -1}).Semaphore(s.Key, clients+1, lock.Lease(time.Hour))) // which dials at once
+		h.Context()                                                                                              // as a holder that is to be told of a loss does
 		holds = append(holds, h)
 	}
 	// One more stands in for the renewals of them all under default leases.

@@ -72,8 +72,9 @@ func TestThousandsOfCyclesLeaveNothingBehind(t *testing.T) {
 	// A connection more costs goroutines and buffers, here and in the proxy, but
 	// nothing may stay for each cycle.
 	redistest.Eventually(s, "the goroutines to end", func() bool { return runtime.NumGoroutine() < goroutines+50 })
-	if grown := liveHeap() - heap; grown > 1<<20 {
-		s.Errorf("the heap grew by %d bytes", grown)
+	// A client remembers for a second that a name was contended.
+	if !redistest.Poll(harness.Slack, func() bool { return liveHeap()-heap <= 1<<20 }) {
+		s.Errorf("the heap grew by %d bytes", liveHeap()-heap)
 	}
 	if open := len(s.A.Net.Conns()); open > fewConnections {
 		s.Errorf("%d connections are open", open)

@@ -262,6 +262,21 @@ func TestTheFirstWaiterCannotHoldUpTheOthers(t *testing.T) {
 	}
 }
 
+func TestACallerThatFollowsOneWhoGaveUpTakesANewPlace(t *testing.T) {
+	everyListedKind(t, func(w *world, open opener) {
+		holder, p := w.take(open(w.process())), w.process()
+		ctx, cancel := context.WithTimeout(w.Context(), 10*moment)
+		defer cancel()
+		_, err := open(p).Lock(ctx)
+		harness.WantErr(w, err, lock.ErrBusy)
+		queue := []*harness.Waiter{w.wait(open(p)), w.wait(open(w.process()))}
+		for _, waiter := range queue {
+			harness.Release(w, holder)
+			holder = waiter.Held(w)
+		}
+	})
+}
+
 func TestAClientSlowerThanItsGraceIsServed(t *testing.T) {
 	everyListedKind(t, func(w *world, open opener) {
 		r := w.rotate(400*time.Millisecond, open(w.process()), open(w.process()), open(w.processAt(350*time.Millisecond)))

@@ -17,7 +17,7 @@ const (
 	ModeSemaphore Mode = "semaphore"
 )
 
-// Kind is a kind of lock: its scripts, and what the engine may assume of them.
+// Kind is a kind of lock: its scripts, and what other packages may assume of them.
 type Kind struct {
 	Mode Mode
 	// Shared means that a grant may leave room for more holders.
@@ -52,25 +52,40 @@ type files struct{ acquire, listed, resume, renew, count, check, release, revoke
 var (
 	Mutex = &Kind{
 		Mode: ModeMutex, Bare: true, Poll: time.Second, Listed: true, channel: mutexChannel,
-		files: files{"mutex/acquire", "list/acquire", "mutex/resume", "any/renew", "any/count", "any/check", "mutex/release", "any/revoke", ""},
+		files: files{
+			acquire: "mutex/acquire", listed: "list/acquire", resume: "mutex/resume", renew: "any/renew",
+			count: "any/count", check: "any/check", release: "mutex/release", revoke: "any/revoke",
+		},
 	}
 	// Each poll renews a fair waiter's place, which lasts for 5 s.
 	Fair = &Kind{
 		Mode: ModeMutex, Listed: true, Registers: true, Ordered: true, Poll: 1500 * time.Millisecond, channel: mutexChannel,
-		files: files{"fair/acquire", "fair/listed", "fair/resume", "any/renew", "any/count", "any/check", "fair/release", "any/revoke", ""},
+		files: files{
+			acquire: "fair/acquire", listed: "fair/listed", resume: "fair/resume", renew: "any/renew",
+			count: "any/count", check: "any/check", release: "fair/release", revoke: "any/revoke",
+		},
 	}
 	// Redisson's readers may set every reader's TTL to their own lease.
 	Read = &Kind{
 		Mode: ModeRead, Shared: true, Registers: true, Poll: time.Second, Trust: 30 * time.Second, channel: rwChannel,
-		files: files{"read/acquire", "", "", "read/renew", "any/count", "read/check", "read/release", "read/revoke", "read/sweep"},
+		files: files{
+			acquire: "read/acquire", renew: "read/renew", count: "any/count", check: "read/check",
+			release: "read/release", revoke: "read/revoke", sweep: "read/sweep",
+		},
 	}
 	Write = &Kind{
 		Mode: ModeWrite, Registers: true, Poll: time.Second, Listed: true, channel: rwChannel, suffix: writerSuffix,
-		files: files{"write/acquire", "list/acquire", "", "any/renew", "any/count", "any/check", "write/release", "any/revoke", "read/sweep"},
+		files: files{
+			acquire: "write/acquire", listed: "list/acquire", renew: "any/renew", count: "any/count",
+			check: "any/check", release: "write/release", revoke: "any/revoke", sweep: "read/sweep",
+		},
 	}
 	Semaphore = &Kind{
 		Mode: ModeSemaphore, Shared: true, Poll: time.Second, Listed: true, channel: mutexChannel,
-		files: files{"semaphore/acquire", "list/acquire", "", "semaphore/renew", "semaphore/count", "semaphore/check", "semaphore/release", "semaphore/revoke", "semaphore/sweep"},
+		files: files{
+			acquire: "semaphore/acquire", listed: "list/acquire", renew: "semaphore/renew", count: "semaphore/count",
+			check: "semaphore/check", release: "semaphore/release", revoke: "semaphore/revoke", sweep: "semaphore/sweep",
+		},
 	}
 )
 

@@ -30,9 +30,9 @@ type Request struct {
 	Followed bool          // more of this client's waiters are behind it
 	Other    string        // another hold's field
 	Steady   bool          // no longer TTL was ever asked for
-	Linger   time.Duration
-	Entries  int
-	Cursor   string
+	Linger   time.Duration // what is left of the hold's MinHold
+	Entries  int           // how often the owner has entered
+	Cursor   string        // where to go on reading a large Hash
 
 	channel, message string
 	suspects         bool

@@ -98,7 +98,7 @@ func (l *linker) add(file, indent string) {
 		heading, names, _ := strings.Cut(strings.TrimSpace(line), ":")
 		switch list := declared[heading]; {
 		case heading == "-- needs":
-			l.include(strings.Fields(names), indent, line[:strings.Index(line, heading)])
+			l.include(strings.Fields(names), indent, strings.TrimSuffix(line, strings.TrimLeft(line, " ")))
 		case heading == "-- bind":
 			l.bind()
 		case list == nil:

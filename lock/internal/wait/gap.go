@@ -16,8 +16,8 @@ const (
 	maxLosses = 16
 )
 
-// gaps lets in outsiders: those who wait for a lock without the list, such as Redisson,
-// earlier releases and fair waiters. They race for each release, and a slower one would
+// gaps lets in outsiders: those who wait for a lock without the list, such as Redisson and
+// earlier releases of holdfast. They race for each release, and a slower one would
 // always lose. They show only as more listeners than the list accounts for. A client that
 // has had a turn makes way for them: at once if it is alone, and otherwise, by lot, when it
 // is next the head.

@@ -17,7 +17,7 @@ const (
 	// A client far back in the wait list is called as it nears the front, so it polls only
 	// in case those ahead have all crashed. It waits up to pollPerRank longer for each.
 	pollPerRank = 200 * time.Millisecond
-	maxPoll     = time.Minute
+	maxPollRank = 300
 	// listRefresh is how long a listed client may only probe. The list runs out unless
 	// somebody tries.
 	listRefresh = script.ListTTL - trackedPoll - 5*time.Second
@@ -83,7 +83,7 @@ func (q *queue) pollWithin(d time.Duration) {
 func (q *queue) untilPoll(last time.Time) time.Duration {
 	period := q.kind.Poll
 	if q.rank > 1 && !q.kind.Ordered { // a fair waiter must show that it lives
-		period += rand.N(min(time.Duration(q.rank), maxPoll/pollPerRank) * pollPerRank)
+		period += rand.N(time.Duration(min(q.rank, maxPollRank)) * pollPerRank)
 	}
 	return time.Until(last.Add(period).Truncate(pollGrid))
 }

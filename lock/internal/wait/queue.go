@@ -142,7 +142,7 @@ func (q *queue) admit(t *Ticket, hasAsked bool) {
 	q.prepareToJoin()
 	isStale := q.lastAt.Before(t.began.Add(-fresh))
 	isEmpty := !q.hasCallers()
-	t.foundBusy = errors.Is(q.last, fault.ErrBusy) && q.limit == 0 && !(isEmpty && isStale)
+	t.foundBusy = errors.Is(q.last, fault.ErrBusy) && q.limit == 0 && (!isEmpty || !isStale)
 	t.element = q.waiting.PushBack(t)
 	// A caller that may give up must not be told an answer from well before it came.
 	if isStale && (isEmpty || t.Wait != Forever && q.failures == 0) {

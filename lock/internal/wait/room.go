@@ -117,7 +117,7 @@ func (r *Room) Unlock(terms *lease.Terms, b *lease.Baton) error {
 	} else {
 		outcome = b.Release()
 	}
-	if !outcome.HandedOn && (told != nil || outcome.Listeners > 0 || users.Load() > 0) {
+	if told != nil || !outcome.HandedOn && (outcome.Listeners > 0 || users.Load() > 0) {
 		r.freed(n, told, outcome.Listeners, b.HeldFor())
 	}
 	return outcome.Err

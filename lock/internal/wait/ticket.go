@@ -206,15 +206,19 @@ func (t *Ticket) Leave() {
 }
 
 func (t *Ticket) leaveLocked() {
+	q := t.queue
+	if !t.asking && t.element == nil {
+		return // it has the lock, or has left already
+	}
 	if t.asking && t.isListed { // its try is still in flight
-		t.queue.strayTry = true
+		q.strayTry = true
 	}
-	if t.asking || t.element != nil {
-		if t.weight() > 1 && t.queue.first() == t { // the next caller may need fewer permits
-			t.queue.limit = max(t.queue.limit, 1)
-		}
-		t.queue.remove(t)
+	// The next caller must ask for itself if it may need fewer permits, or if the client is
+	// about to give up its place in the list.
+	if q.first() == t && (t.weight() > 1 || q.listed && q.waiting.Len() == 1) {
+		q.limit = max(q.limit, 1)
 	}
+	q.remove(t)
 }
 
 // Explain adds the last thing known about the lock to err, if that is ctx's own error.

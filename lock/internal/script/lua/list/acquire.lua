@@ -60,7 +60,7 @@ local function hurry()
 end
 
 -- compete keeps outsiders from starving the list. They are clients that take the lock
--- without it, such as Redisson and fair waiters. Against 20 of them, the head would win
+-- without it, such as Redisson and TryLock. Against 20 of them, the head would win
 -- one race in 21. So each grant to an outsider adds a client to the front, and each grant
 -- to the list takes one away. That settles where the list gets half of the grants.
 local function compete()

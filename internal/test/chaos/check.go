@@ -55,7 +55,7 @@ func Check(history History) (found []Violation) {
 	}
 	for _, h := range history.Holds {
 		if h.State == Waiting {
-			found = append(found, Violation{Rule: Served, At: h.Asked, Detail: h.String()})
+			found = append(found, Violation{Rule: Served, At: h.Since, Detail: h.String()})
 		}
 		for _, wipe := range history.Wipes {
 			if h.Granted.Before(wipe.Start) && h.Until.Sub(wipe.End) > Promptly {

@@ -46,6 +46,7 @@ type Hold struct {
 
 	Born    time.Time // before its worker's Dial
 	Joined  time.Time // after its worker's Dial; in a Quorum, after the latest server to do so first answered it
+	Since   time.Time // before the first attempt
 	Asked   time.Time // before the last attempt
 	Granted time.Time // after it succeeded
 	Until   time.Time // the last moment at which the holder took itself for one; zero if it never did

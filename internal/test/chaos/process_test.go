@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/test/proxy"
@@ -179,6 +180,11 @@ func (h *host) finish() error {
 	case <-h.ended:
 		return h.stop()
 	case <-time.After(6 * redistest.Patience):
+		_ = h.cmd.Process.Signal(syscall.SIGQUIT) // so that it prints its goroutines
+		select {
+		case <-h.ended:
+		case <-time.After(redistest.Patience):
+		}
 		return errors.Join(fmt.Errorf("worker %s did not finish", h.job.Host), h.stop())
 	}
 }

@@ -214,7 +214,7 @@ func (c identifying) Read(p []byte) (int, error) {
 func (w *worker) contend(t target, random *rand.Rand) {
 	for last := false; !last; {
 		last = w.finish.Err() != nil
-		h := &Hold{ID: w.nextID(), Host: w.Host, Born: w.born, Kind: t.kind, Claims: t.claims, State: Waiting}
+		h := &Hold{ID: w.nextID(), Host: w.Host, Born: w.born, Since: time.Now(), Kind: t.kind, Claims: t.claims, State: Waiting}
 		held := w.acquire(t.mutex, h, random)
 		w.hold(held, h, w.holdTime(t, random))
 		if h.State = Released; h.Err != "" {

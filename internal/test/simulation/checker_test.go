@@ -26,8 +26,9 @@ type checker struct {
 	violated bool
 	claims   []*claim // granted, and not yet unlocked
 	referee  harness.Referee[*claim]
-	primary  *server // whose writes will last; of independent servers, the first
-	dials    []*span // of each host, in the order in which they began
+	primary  *server            // whose writes will last; of independent servers, the first
+	dials    []*span            // of each host, in the order in which they began
+	stamps   map[*server]string // the state and date of each marker
 	boots    []*boot
 
 	tokens     map[string]int64  // the greatest of each name
@@ -79,7 +80,7 @@ type tally map[string]int
 
 func newChecker(w *world, p plan) *checker {
 	c := &checker{
-		world: w, plan: p, counts: tally{},
+		world: w, plan: p, counts: tally{}, stamps: map[*server]string{},
 		tokens: map[string]int64{}, reserved: map[string]*claim{}, released: map[string]bool{},
 		changedBy: map[string]string{}, evicted: map[string]time.Time{}, revocable: map[string]bool{},
 		detached: map[string]time.Time{}, askedFor: map[string]time.Time{},

@@ -28,9 +28,15 @@ func (c *checker) bootedLocked(s *server) {
 	}
 }
 
-// markedLocked is told that a server's marker has changed.
+// markedLocked is told that a server's marker has been written to. Clients also
+// do that to test replicas, which changes nothing.
 func (c *checker) markedLocked(s *server) {
-	state := s.Do("HGET", marker, "state").Str
+	fields := s.Do("HMGET", marker, "state", "since")
+	state, stamp := fields.At(0).Str, fields.At(0).Str+fields.At(1).Str
+	if c.stamps[s] == stamp {
+		return
+	}
+	c.stamps[s] = stamp
 	c.counts["marker: "+state]++
 	c.noteLocked(nil, "%s's marker is %q", s.name, state)
 	for _, b := range c.boots {

@@ -29,7 +29,8 @@ func TestHalfAFleetOnTheLastReleaseGetsItsShare(t *testing.T) {
 				// Counting begins once each side has had a grant.
 				var counts [2]int
 				for begun := false; !begun || counts[0]+counts[1] < grants; {
-					side, line := 0, ""
+					var side int
+					var line string
 					select {
 					case line = <-sides[0].lines:
 					case line = <-sides[1].lines:

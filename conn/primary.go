@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/holdfast/holdfast/conn/internal/term"
 	"github.com/holdfast/holdfast/conn/internal/topology"
 )
 
@@ -60,6 +61,17 @@ func (c *Client) Owner(key string) Primary {
 func (c *Client) Evicts(key string) bool {
 	g := c.view.Load().guardOf(key)
 	return g == nil || g.standing.Load().evicts
+}
+
+// KnownToEvict is like [Client.Evicts], but false until key's owner has been asked.
+// It is for calls that otherwise set [Call.NoEviction], which makes a wrong guess safe.
+func (c *Client) KnownToEvict(key string) bool {
+	g := c.view.Load().guardOf(key)
+	if g == nil {
+		return false
+	}
+	s := g.standing.Load()
+	return s.evicts && s.permit.State != term.None
 }
 
 func (c *Client) describe(v *view, i int) Primary {

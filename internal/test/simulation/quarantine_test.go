@@ -204,3 +204,16 @@ func TestHolderWhoseDNSIsLateStopsOnceItCatchesUp(t *testing.T) {
 		harness.WantErr(w, h.Err(), lock.ErrLost)
 	})
 }
+
+// Nobody would sweep its entry there, if the holder died.
+func TestLockAskedForBeforeTheFirstBeatHasNoRecordWhereNothingIsEvicted(t *testing.T) {
+	simulateGroup(t, layout{replicas: 1, sentinels: 3}, func(w *world) {
+		p := w.newProcess()
+		w.Cleanup(p.close)
+		heal := p.strand(w.servers[0], w.group.sentinels[0]) // so that no majority names the primary
+		harness.Must(w, p.dialNext(w.Context(), lock.Config{}))
+		heal()
+		w.wait(p.Mutex(name)).Held(w)
+		harness.Equal(w, "keys, on the primary and its replica", []string{name, name}, w.keys())
+	})
+}

@@ -28,7 +28,7 @@ const recordRetry = time.Minute
 
 // wantsRecordLocked reports whether the next request is to write the record.
 func (l *Lease) wantsRecordLocked() bool {
-	return l.record == isRecorded || l.keeper.conn.Evicts(l.terms.Key) && !l.goesWithoutRecordLocked()
+	return l.record == isRecorded || l.keeper.conn.KnownToEvict(l.terms.Key) && !l.goesWithoutRecordLocked()
 }
 
 // goesWithoutRecordLocked reports whether the lease may lack a record even on a server

@@ -79,6 +79,7 @@ func failover(moves ...move) func(strike) {
 		s.record("")
 		s.count("failovers")
 		for _, move := range moves {
+			s.endLateDNS()
 			old, successor := s.pair()
 			move(s, old, successor)
 		}
@@ -213,7 +214,6 @@ func (s strike) appoint(successor *server) {
 // announce has the authority name a server, and returns once that is so for a
 // majority of the sentinels. One sentinel, or one host's DNS, may hear much later.
 func (s strike) announce(successor *server) {
-	s.endLateDNS()
 	switch sentinels := s.plan.layout.sentinels; {
 	case sentinels > 0:
 		spread := upTo(s.random, 2*time.Second)
@@ -236,7 +236,10 @@ func (s strike) announce(successor *server) {
 	}
 }
 
-// endLateDNS keeps an answer from being two failovers late.
+// endLateDNS keeps an answer from lasting into the next failover. That may promote
+// the old primary again, and the late host would then date its quarantine from
+// before it is named. This is the exception for late DNS too, but any two hosts can
+// be its victims, so the checker could not tell it from a fault of the library.
 func (s strike) endLateDNS() {
 	if s.lateDNS != nil {
 		s.lateDNS.Stop()

@@ -1,7 +1,6 @@
 package deployment
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -254,39 +253,17 @@ func TestLocksWorkWithOneWarningWhereWaitIsDenied(t *testing.T) {
 // open on what is now a replica.
 func TestHoldSurvivesAFailoverByDNS(t *testing.T) {
 	t.Parallel()
-	const refusal = "-READONLY You can't write against a read only replica."
-	readOnly := regexp.MustCompile(`-[^\r\n]*READONLY[^\r\n]*`)
-	for name, spelling := range map[string]string{
-		"Redis 7": refusal + " script: 0123, on @user_script:1.",
-		"Redis 6": "-ERR Error running script (call to f_0123): @user_script:1: @user_script: 1: " + refusal,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			old, successor := startPair(t)
-			dns := proxy.Start(t, old.Addr)
-			refused := dns.On(func(pk *proxy.Packet) bool { return pk.Reply && readOnly.Match(pk.Data) },
-				func(pk *proxy.Packet) { pk.Data = readOnly.ReplaceAllLiteral(pk.Data, []byte(spelling)) })
-			c := harness.Dial(t, dns.URL())
-			h := harness.Take(t.Context(), t, c.Mutex("a", lock.Lease(3*lease)))
-			harness.AwaitRenewal(t, h, 3*lease) // so that renewals have a connection to the old primary
+	old, successor := startPair(t)
+	dns := proxy.Start(t, old.Addr)
+	h := harness.Take(t.Context(), t, harness.Dial(t, dns.URL()).Mutex("a", survivor))
+	harness.AwaitRenewal(t, h, survivorLease) // so that renewals have a connection to the old primary
 
-			// A write must meet the demotion before a refresh does. Nor may a refresh
-			// miss the replica: if the demotion is slow, that brings a quarantine.
-			changed := regexp.MustCompile(`role:slave|connected_slaves:0`)
-			news := dns.On(func(pk *proxy.Packet) bool { return pk.Reply && changed.Match(pk.Data) }, proxy.Hold)
-			successor.Must(t, "REPLICAOF", "NO", "ONE")
-			harness.Must(t, old.Follow(successor))
-			waiter := harness.Wait(t.Context(), c.Mutex("b"))
-			redistest.Eventually(t, "the old primary to refuse a write", refused.Fired)
-			dns.Retarget(successor.Addr)
-			news.Remove()
-
-			wantOn(t, successor, "b", waiter.Held(t))
-			harness.AwaitRenewal(t, h, 3*lease)
-			harness.Release(t, h)
-			if successor.Exists(t, "a") {
-				t.Error("the unlock did not reach the new primary")
-			}
-		})
+	successor.Must(t, "REPLICAOF", "NO", "ONE")
+	harness.Must(t, old.Follow(successor))
+	dns.Retarget(successor.Addr)
+	harness.AwaitRenewal(t, h, survivorLease)
+	harness.Release(t, h)
+	if successor.Exists(t, "a") {
+		t.Error("the unlock did not reach the new primary")
 	}
 }

@@ -44,6 +44,9 @@ func (h *Held) Detach(ctx context.Context) (ticket string, err error) {
 // with a ticket. If it is used, expired, garbled or for another lock, the error
 // is [ErrTicket], and nothing is touched. After another error, the ticket may or
 // may not be spent.
+//
+// One thing lets a ticket work twice: a restart or failover in which Redis loses
+// the first Resume. The second then waits until the first holder has stopped.
 func (m *Mutex) Resume(ctx context.Context, ticket string) (*Held, error) {
 	if err := m.unusable(); err != nil {
 		return nil, err

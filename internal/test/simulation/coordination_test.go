@@ -69,9 +69,12 @@ func (w *worker) handOff(ctx context.Context) {
 	tries.Wait()
 	// Late copies of both the acquire and the detach make a new hold, which no
 	// script can tell from the first.
-	var replayed bool
-	w.locked(func() { replayed = w.detached[h.id].After(issued) })
-	if n := resumed.Load(); n > 1 && !replayed || n == 0 && w.plan.calm {
+	var replayed, forgotten bool
+	w.locked(func() {
+		replayed = w.detached[h.id].After(issued)
+		forgotten = w.lostDataLocked(issued, time.Now()) // Redis may have lost the first Resume
+	})
+	if n := resumed.Load(); n > 1 && !replayed && !forgotten || n == 0 && w.plan.calm {
 		w.violate("one resume for each ticket", h.uses, "the ticket of %v was resumed %d times", h, n)
 	}
 }

@@ -40,13 +40,13 @@ func (h *Held) Detach(ctx context.Context) (ticket string, err error) {
 }
 
 // Resume takes over the hold that [Held.Detach] gave ticket for, with m's own
-// options and, if it is [Fenced], a new token. At most one call ever succeeds
+// options and, if it is [Fenced], a new token. Only one call succeeds
 // with a ticket. If it is used, expired, garbled or for another lock, the error
 // is [ErrTicket], and nothing is touched. After another error, the ticket may or
 // may not be spent.
 //
-// One thing lets a ticket work twice: a restart or failover in which Redis loses
-// the first Resume. The second then waits until the first holder has stopped.
+// A ticket can work twice if Redis loses the first Resume in a restart or failover, or
+// gets very late copies of the requests that made it. The two holds never overlap.
 func (m *Mutex) Resume(ctx context.Context, ticket string) (*Held, error) {
 	if err := m.unusable(); err != nil {
 		return nil, err

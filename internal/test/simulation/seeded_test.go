@@ -366,7 +366,10 @@ func (r *run) sweepRecords(keys []string) (left []string) {
 				return reply
 			}
 			for range entries().Elems {
-				harness.Release(r, r.take(c.Mutex(tag, lock.Lease(r.plan.lease)))) // whose quarantine is over
+				// It waits, as it may be the first client to meet the last primary.
+				held, err := c.Mutex(tag, lock.Lease(r.plan.lease)).Lock(r.Context())
+				harness.Must(r, err)
+				harness.Release(r, held)
 			}
 			for _, entry := range entries().Elems {
 				left = append(left, entry.Str)

@@ -9,8 +9,11 @@ local listed = run
 
 local function run()
   reserved = 0
-  if redis.call('EXISTS', list) == 0 and woken == 'no' then
-    return unlisted()
+  if redis.call('EXISTS', list) == 0 then
+    local reply = unlisted()
+    if woken == 'no' or not isRefusal(reply) then
+      return reply
+    end
   end
   local first = head()
   if not first or first == field then

@@ -10,7 +10,7 @@ import (
 // Errors, for errors.Is.
 var (
 	// ErrBusy means that Redis said that another owner has the lock. An outage
-	// is never ErrBusy.
+	// that the client has noticed is never ErrBusy.
 	ErrBusy = fault.ErrBusy
 
 	// ErrUnavailable means that Redis is unreachable, that its replicas do not confirm,

@@ -41,10 +41,16 @@ func All(members []Member) (*Group, error) {
 // answered.
 func (g *Group) takeAll(ctx context.Context, maxWait time.Duration) (single.Hold, error) {
 	var last error // from the round before
+	hasAnswered := false
 	for rounds, b := 0, newBudget(maxWait); ; rounds++ {
-		s, err := g.round(ctx, b, g.collect)
+		s, err := g.round(ctx, b, func(ctx context.Context, s *set, b budget) error {
+			err := g.collect(ctx, s, b)
+			members, _ := s.snapshot()
+			hasAnswered = hasAnswered || len(members) > 0
+			return err
+		})
 		isBusy, isUnavailable := errors.Is(err, fault.ErrBusy), errors.Is(err, fault.ErrUnavailable)
-		isWorthWaiting := isBusy || fault.Deferred(err) || isUnavailable && last != nil
+		isWorthWaiting := isBusy || fault.Deferred(err) || isUnavailable && hasAnswered
 		switch {
 		case err == nil:
 			return s, nil
@@ -56,7 +62,7 @@ func (g *Group) takeAll(ctx context.Context, maxWait time.Duration) (single.Hold
 		case b.left() == 0 || !isWorthWaiting:
 			return nil, err
 		}
-		last = err
+		last, hasAnswered = err, true
 		select {
 		case <-time.After(min(b.left(), roundPause(rounds))):
 		case <-ctx.Done():

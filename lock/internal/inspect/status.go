@@ -29,6 +29,8 @@ type Status struct {
 	Members            []Status
 	Evicted            bool
 	Quarantine         *conn.QuarantineError
+
+	isUnknown bool // this single lock could not be read
 }
 
 // Holder is lock.Holder, which documents its fields.
@@ -45,6 +47,21 @@ type Holder struct {
 
 func (s Status) isLocked() bool { return s.Mode != "" }
 
+// mayBeLocked reports whether m, whose status is s, is locked or would be if the members
+// that could not be read were.
+func (s Status) mayBeLocked(m group.Member) bool {
+	if m.Group == nil {
+		return s.isLocked() || s.isUnknown
+	}
+	locked := 0
+	for i, member := range m.Group.Members {
+		if s.Members[i].mayBeLocked(member) {
+			locked++
+		}
+	}
+	return m.Group.IsBusyWith(locked)
+}
+
 // Read returns the status of a lock or a group.
 func Read(ctx context.Context, m group.Member) (Status, error) {
 	return visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
@@ -59,7 +76,7 @@ func visit(ctx context.Context, m group.Member, f func(context.Context, *single.
 	g := m.Group
 	if g == nil {
 		s, err := f(ctx, m.Lock)
-		s.Name = m.Name()
+		s.Name, s.isUnknown = m.Name(), err != nil
 		return s, m.WrapErr(err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -117,7 +134,7 @@ func readKey(ctx context.Context, l *single.Lock) (s script.Snapshot, _ error) {
 		}
 		reply, err := ask(ctx, l, func(r *script.Request) *conn.Call {
 			r.Cursor = cursor
-			return r.Status(conn.Plain)
+			return r.Status()
 		})
 		if err != nil {
 			return s, err

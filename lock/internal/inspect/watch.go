@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -50,10 +51,10 @@ func WaitFree(ctx context.Context, m group.Member) error {
 			}
 			return v.summary, err
 		})
-		if err == nil && s.isLocked() {
-			err = fault.ErrBusy
+		if !s.mayBeLocked(m) && (err == nil || conn.Transient(err)) {
+			return true, nil
 		}
-		return err == nil, err
+		return false, cmp.Or(err, fault.ErrBusy)
 	})
 }
 

@@ -171,7 +171,7 @@ func (b *Baton) Await() Released {
 	defer cancel()
 	_, _, err := l.ask(ctx, 0, func(r *script.Request) *conn.Call {
 		r.Record = false
-		return r.Check(conn.Plain)
+		return r.Check()
 	})
 	switch {
 	case err == nil:

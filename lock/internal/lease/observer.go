@@ -84,7 +84,7 @@ func (l *Lease) Check(done func(error)) {
 	}
 	r := l.request(0)
 	r.TTL = time.Until(l.Expiry())
-	l.keeper.conn.Send(r.Check(conn.Plain), func(call *conn.Call) { done(l.verify(call)) })
+	l.keeper.conn.Send(r.Check(), func(call *conn.Call) { done(l.verify(call)) })
 }
 
 func (k *Keeper) tell(e Event) {

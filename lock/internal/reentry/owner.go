@@ -104,12 +104,12 @@ func (o *owner) shareOrTry(ctx context.Context, k key, maxWait *time.Duration) (
 			return s, s == nil
 		}
 
-		began := time.Now()
+		began, grace := time.Now(), k.client.Grace()
 		select {
 		case <-ctx.Done():
 			return nil, false
-		case <-time.After(max(*maxWait, k.client.Grace())):
-			*maxWait = 0
+		case <-time.After(max(*maxWait-grace, grace)): // which leaves time for a try of its own
+			*maxWait = max(0, *maxWait-time.Since(began))
 			return nil, false
 		case <-other:
 			if *maxWait != wait.Forever {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -21,7 +22,8 @@ var ErrStillEntered = errors.New("the owner has entered the lock more than once;
 type entry struct {
 	own    *single.Own
 	owner  *owner
-	shares []*share // guarded by owner.mu
+	shares []*share    // guarded by owner.mu
+	used   atomic.Bool // a caller has had a share, so the hold's MinHold applies
 }
 
 // share is one Lock's part of an entry. It implements single.Hold.
@@ -119,6 +121,7 @@ func (s *share) leave() (wasLast bool, lost error) {
 }
 
 func (s *share) Unlock() error {
+	s.entry.used.Store(true)
 	wasLast, lost := s.leave()
 	if wasLast {
 		return cmp.Or(lost, s.entry.own.Unlock())
@@ -127,15 +130,20 @@ func (s *share) Unlock() error {
 }
 
 func (s *share) Abandon() {
-	if wasLast, _ := s.leave(); wasLast {
+	wasLast, _ := s.leave()
+	if wasLast && !s.entry.used.Load() {
 		s.entry.own.Abandon()
 		return
 	}
-	// The count is only for people to read, so it is not worth a long wait.
+	// Nobody needs the outcome, so it is not worth a long wait.
 	stored, done := context.WithTimeout(context.Background(), s.entry.own.Lock.Client.Grace()/3)
 	go func() {
 		defer done()
-		_ = s.entry.lowerCount()
+		if wasLast {
+			_ = s.entry.own.Unlock()
+		} else {
+			_ = s.entry.lowerCount()
+		}
 	}()
 	<-stored.Done()
 }

@@ -92,7 +92,7 @@ func (tr *trial) wantFate(want Fate, calls ...*conn.Call) {
 
 // upkeep is what a holder sends between its acquire and its release.
 func (tr *trial) upkeep() []*conn.Call {
-	return []*conn.Call{tr.Renew(conn.Plain), tr.Count(), tr.Check(conn.Plain)}
+	return []*conn.Call{tr.Renew(conn.Plain), tr.Count(), tr.Check()}
 }
 
 // rival is a request that the hold keeps waiting.

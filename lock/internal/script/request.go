@@ -74,7 +74,7 @@ func (r *Request) Count() *conn.Call { return r.call(count, conn.Plain) }
 
 // Check asks whether the hold exists. If others may have cut its lease (see
 // [Kind.Trust]), it is restored to TTL. See [ParseOutcome].
-func (r *Request) Check(class conn.Class) *conn.Call { return r.call(check, class) }
+func (r *Request) Check() *conn.Call { return r.call(check, conn.Plain) }
 
 // Release ends the hold after Linger, or takes a waiter's traces away. See
 // [ParseOutcome].
@@ -105,7 +105,7 @@ func (r *Request) Sweep(s Sweep) *conn.Call {
 }
 
 // Status reads one page of the lock, from Cursor. See [Snapshot.AddPage].
-func (r *Request) Status(class conn.Class) *conn.Call { return r.call(status, class) }
+func (r *Request) Status() *conn.Call { return r.call(status, conn.Plain) }
 
 // Force deletes the lock if it has the field Other. It then wakes those who wait
 // for a lock in that mode. See [ParseForce].

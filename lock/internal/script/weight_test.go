@@ -13,7 +13,7 @@ func (tr *trial) snapshot() (s Snapshot) {
 	r := tr.Request
 	for r.Cursor = FirstCursor; r.Cursor != ""; {
 		var ok bool
-		if r.Cursor, ok = s.AddPage(tr.send(r.Status(conn.Plain))); !ok {
+		if r.Cursor, ok = s.AddPage(tr.send(r.Status())); !ok {
 			tr.Fatal("the key is not a lock")
 		}
 	}

@@ -206,7 +206,7 @@ func (q *queue) endTry(t *Ticket) {
 func (q *queue) requeue(t *Ticket) {
 	q.endTry(t)
 	for e := q.waiting.Front(); e != nil; e = e.Next() {
-		if e.Value.(*Ticket).arrival > t.arrival {
+		if t.goesBefore(e.Value.(*Ticket)) {
 			t.element = q.waiting.InsertBefore(t, e)
 			return
 		}
@@ -249,7 +249,7 @@ func (q *queue) granted(t *Ticket, room int) {
 		if !q.kind.Shared { // a message during the try is older than a grant to the only holder
 			q.news = noNews
 		}
-		if q.waiting.Len() > 0 {
+		if q.waiting.Len() > 0 || q.asking > 1 { // another try's caller may leave, and a new one come
 			q.listen()
 		}
 		q.awaitRelease(Forever)
@@ -259,6 +259,8 @@ func (q *queue) granted(t *Ticket, room int) {
 
 // missed takes the outcome of a try that did not get the lock.
 func (q *queue) missed(t *Ticket, miss lease.Miss) {
+	wasSent := miss.Took > 0 || errors.Is(miss.Err, lease.ErrStale)
+	t.mayHaveField = !errors.Is(miss.Err, fault.ErrBusy) && (t.mayHaveField || wasSent)
 	q.requeue(t)
 	switch err := miss.Err; {
 	case errors.Is(err, fault.ErrBusy):
@@ -299,7 +301,7 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 // stays so for stands at most. A message that came during the last try counts.
 func (q *queue) awaitRelease(stands time.Duration) {
 	q.limit = 0
-	if q.mustAsk || q.released && q.rank == 0 {
+	if t := q.first(); q.mustAsk || q.released && q.rank == 0 || t != nil && t.mayHaveField {
 		q.limit = 1
 	}
 	if q.isListening() || q.hangUp != nil || q.quorum { // or else nobody is left to wait
@@ -348,10 +350,12 @@ func (q *queue) answered(answer error) {
 	}
 }
 
-// lastKnown returns the last thing known about the lock. It is not fault.ErrBusy while a
-// try goes unanswered, because an outage is never reported so.
+// lastKnown returns the last thing known about the lock. It is not fault.ErrBusy while
+// Redis is not answering, because an outage is never reported so.
 func (q *queue) lastKnown() error {
-	if q.asking > 0 && errors.Is(q.last, fault.ErrBusy) && time.Since(q.askedAt) > q.room.retry.Grace() {
+	isUnanswered := q.asking > 0 && time.Since(q.askedAt) > q.room.retry.Grace()
+	isAway := !q.quorum && q.room.retry.Conn.Unreachable(q.key) > 0
+	if errors.Is(q.last, fault.ErrBusy) && (isUnanswered || isAway) {
 		return conn.ErrNoAnswer
 	}
 	return q.last

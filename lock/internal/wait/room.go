@@ -136,7 +136,7 @@ func (r *Room) handOn(n name, b *lease.Baton) (accepted bool, told *queue) {
 	if q == nil || !q.kind.Listed {
 		return false, nil
 	}
-	if q.kind.Bare && q.offer(b) {
+	if q.offer(b) {
 		return true, nil
 	}
 	q.releasing++

@@ -1,6 +1,7 @@
 package wait
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -45,6 +46,10 @@ type entry struct {
 	wake    chan struct{}
 	expired <-chan time.Time // fires at the end of its wait
 
+	// mayHaveField means that a try may have been granted unseen. Only this ticket can
+	// find that out, and until it does the lock is busy for everyone.
+	mayHaveField bool
+
 	asking    bool
 	hasBaton  bool  // its current try takes over a local lease
 	isWoken   bool  // that try answers a message
@@ -53,6 +58,7 @@ type entry struct {
 	overdue   bool  // it leaves as soon as there is an answer to give it
 	staleness int   // grants that came too late to use
 	err       error // why it must leave
+	lastKnown error // about the lock, when its context ended
 }
 
 // Join returns a ticket for a caller. Leave must follow.
@@ -83,6 +89,8 @@ func (t *Ticket) Next(ctx context.Context, last lease.Miss) (lease.Turn, error) 
 	}
 	for {
 		if cancelled != nil {
+			t.lastKnown = q.lastKnown() // which leaving may make the queue forget
+			t.leaveLocked()
 			return lease.Turn{}, cancelled
 		}
 		if err := t.reasonToLeave(); err != nil {
@@ -101,6 +109,14 @@ func (t *Ticket) sharesQueue() bool { return !t.Alone && t.Wait > 0 && !t.Terms.
 func (t *Ticket) waitsFairly() bool { return !t.Alone && t.Wait > 0 && t.Terms.Kind.Ordered }
 
 func (t *Ticket) weight() int { return max(t.Terms.Weight, 1) }
+
+// goesBefore reports whether t is to ask before other.
+func (t *Ticket) goesBefore(other *Ticket) bool {
+	if t.mayHaveField != other.mayHaveField {
+		return t.mayHaveField
+	}
+	return t.arrival < other.arrival
+}
 
 // maySkipQueue reports whether the first try can go at once, because it passes nobody.
 func (t *Ticket) maySkipQueue() bool {
@@ -227,7 +243,7 @@ func (t *Ticket) Explain(ctx context.Context, err error) error {
 		return err
 	}
 	t.room.mu.Lock()
-	last := t.queue.lastKnown()
+	last := cmp.Or(t.lastKnown, t.queue.lastKnown())
 	t.room.mu.Unlock()
 	return fault.Interrupted(ctx, last)
 }

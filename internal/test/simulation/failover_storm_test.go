@@ -14,9 +14,14 @@ var layouts = []layout{{replicas: 1}, {replicas: 2}, {replicas: 1, sentinels: 3}
 
 // failovers come one at a time, as they do from one operator or one set of
 // sentinels. Every other fault can overlap them.
-var failovers = []fault{
+var failovers = slices.Concat(handOvers, lossyFailovers)
+
+var handOvers = []fault{
 	{"FAILOVER", failover(strike.handOver)},
 	{"FAILOVER, twice", failover(strike.handOver, strike.handOver)},
+}
+
+var lossyFailovers = []fault{
 	{"promote a replica", failover(strike.switchOver)},
 	{"promote a replica, twice", failover(strike.switchOver, strike.switchOver)},
 	{"promote a replica, and then FAILOVER", failover(strike.switchOver, strike.handOver)},

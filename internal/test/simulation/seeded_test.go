@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	faultGoal  = flag.Int("faults", 2500, "run seeds until so many faults have struck")
+	faultGoal  = flag.Int("faults", 4000, "run seeds until so many faults have struck")
 	onlySeed   = flag.Uint64("seed", 0, "run only this seed")
 	firstSeed  = flag.Uint64("from", 1, "begin with this seed")
 	onlyGroups = flag.Bool("failovers", false, "run only the seeds that have replicas")
@@ -73,7 +73,7 @@ func TestSeededFaults(t *testing.T) {
 func TestSeededFailoversCatchClientsThatTrustReplicas(t *testing.T) {
 	for seed := uint64(1); seed < 200; seed += 2 {
 		r := newRun(seed)
-		r.plan.reckless, r.faults, r.jobs = true, failovers, []job{kinds[0].job()}
+		r.plan.reckless, r.faults, r.jobs = true, lossyFailovers, []job{kinds[0].job()}
 		if simulateGroup(t, r.plan.layout, r.execute); r.counts["violations of exclusion"] > 0 {
 			return
 		}
@@ -180,7 +180,11 @@ func (r *run) addGroup() {
 	r.plan.lease = max(r.plan.lease, pick(r.random, []time.Duration{2 * time.Second, 6 * time.Second, 12 * time.Second}))
 	r.plan.gap = (r.plan.lease + permitLife) / pick(r.random, []time.Duration{1, 2})
 	r.jobs = append(slices.DeleteFunc(r.jobs, func(j job) bool { return j.label == "quorum" }), kinds[0].job())
-	r.faults = slices.Concat(r.faults, some(r.random, failovers, 2+r.random.IntN(5)), some(r.random, replicaFaults, r.random.IntN(3)))
+	chosen := some(r.random, failovers, 2+r.random.IntN(5))
+	if r.random.IntN(3) == 0 { // only a handover from a primary that is not in quarantine can lift one
+		r.faults, chosen = r.faults[:2], append(slices.Repeat(handOvers, 3), chosen[0])
+	}
+	r.faults = slices.Concat(r.faults, chosen, some(r.random, replicaFaults, r.random.IntN(3)))
 }
 
 func some[V any](random *rand.Rand, from []V, n int) (chosen []V) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -133,6 +134,11 @@ func (c *Client) Close() <-chan struct{} {
 // pollWhile returns once isBusy is false, or else ctx's error. Polling keeps the cost of
 // closing out of Lock and Unlock.
 func pollWhile(ctx context.Context, isBusy func() bool) error {
+	// Often all that is left is to deliver the last Unlock's event, which takes far less
+	// than the millisecond that the shortest sleep does.
+	for tries := 0; tries < 100 && isBusy(); tries++ {
+		runtime.Gosched()
+	}
 	for began := time.Now(); isBusy(); {
 		select {
 		case <-time.After(min(100*time.Microsecond+time.Since(began)/16, 4*time.Millisecond)):

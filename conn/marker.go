@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/term"
@@ -74,13 +75,17 @@ func (m storedMarker) decode() term.Marker {
 	if m.term+m.since+m.state == "" {
 		return term.Marker{}
 	}
-	var t term.Term
-	var since int64
-	_, err := fmt.Sscan(m.term+" "+m.since, &t.RunID, &t.PrevReplID, &t.PrevOffset, &t.Epoch, &since)
-	state := slices.Index(stateNames[:], m.state)
-	if err != nil || state <= 0 {
+	words, state := strings.Fields(m.term), slices.Index(stateNames[:], m.state)
+	if len(words) != 4 || state <= 0 {
 		return term.Marker{State: term.Paused}
 	}
+	offset, err1 := strconv.ParseInt(words[2], 10, 64)
+	epoch, err2 := strconv.ParseInt(words[3], 10, 64)
+	since, err3 := strconv.ParseInt(m.since, 10, 64)
+	if errors.Join(err1, err2, err3) != nil {
+		return term.Marker{State: term.Paused}
+	}
+	t := term.Term{RunID: words[0], PrevReplID: words[1], PrevOffset: offset, Epoch: epoch}
 	if t.PrevReplID == "-" {
 		t.PrevReplID = ""
 	}

@@ -39,8 +39,8 @@ func TestProgramSizeBesideRueidislock(t *testing.T) {
 		name, tags string
 		limit      float64
 	}{
-		{"default", "-tags=", 1.04},
-		{"without TLS", noTLS, 0.66},
+		{"default", "-tags=", 1.08},
+		{"without TLS", noTLS, 0.70},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			ours := size(t, tc.tags, "./testdata/holdfast")

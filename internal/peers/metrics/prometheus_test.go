@@ -67,7 +67,7 @@ func TestEachFigureHasItsOwnSeries(t *testing.T) {
 		Leases:      [watchdog.Dead]int{watchdog.Initial: 12, watchdog.Running: 13, watchdog.Retrying: 14, watchdog.Terminating: 15},
 		RenewalTime: watchdog.Histogram{Count: 16},
 		HoldTime:    watchdog.Histogram{Count: 17},
-	}, Failed: lock.Failures{Busy: 18, Unavailable: 19, Cancelled: 20, Other: 21}}
+	}, Failed: lock.Failures{Busy: 18, Unavailable: 19, Cancelled: 20, Other: 21}, Quarantined: 22 * time.Second}
 	want := map[string]float64{
 		"acquire_failures_total reason=busy":        18,
 		"acquire_failures_total reason=unavailable": 19,
@@ -91,6 +91,7 @@ func TestEachFigureHasItsOwnSeries(t *testing.T) {
 		"leases state=terminating":     15,
 		"renewal_seconds":              16,
 		"hold_seconds":                 17,
+		"quarantine_seconds_total":     22,
 	}
 	if diff := cmp.Diff(want, series(scrape(t, stats))); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

@@ -15,7 +15,8 @@ func TestCallsSurviveASentinelFailover(t *testing.T) {
 	t.Parallel()
 	sentinel := redistest.SentinelConfig{DownAfter: redistest.Patience}.Start(t)
 	s := sentinelSite(sentinel).Scene(t)
-	survivesFailover(s, func() {
+	// SENTINEL FAILOVER does not wait for the replica, so by default a quarantine follows.
+	survivesFailover(s, lock.Config{TrustReplicas: true}, func() {
 		// The old primary stays up and takes itself for one, so nothing closes.
 		next, err := sentinel.Failover()
 		s.Must(err)
@@ -28,7 +29,7 @@ func TestCallsSurviveAClusterFailover(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.ClusterConfig{Replicas: 1, NodeTimeout: redistest.Patience}.Start(t)
 	s := clusterSite(cluster).Scene(t)
-	survivesFailover(s, func() {
+	survivesFailover(s, lock.Config{}, func() {
 		shard, err := cluster.Shard("{tag}")
 		s.Must(err)
 		s.Must(cluster.Failover(shard.Replicas[0]))
@@ -37,9 +38,9 @@ func TestCallsSurviveAClusterFailover(t *testing.T) {
 }
 
 // survivesFailover has each call half done when the primary changes.
-func survivesFailover(s *harness.Scene, failOver func()) {
+func survivesFailover(s *harness.Scene, config lock.Config, failOver func()) {
 	s.Key = "{tag}"
-	a, b := s.Party(), s.Party()
+	a, b := s.PartyWith(config), s.PartyWith(config)
 	named := func(p *harness.Party, name string, opts ...lock.Option) *lock.Mutex {
 		return p.Mutex(s.Key+name, append(opts, lock.Lease(time.Hour))...)
 	}

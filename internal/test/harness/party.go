@@ -52,12 +52,8 @@ func (s *Scene) ProxiedWith(config lock.Config) *Party {
 
 func (s *Scene) dial(config lock.Config, urls []string) *Party {
 	s.Helper()
-	p := &Party{scene: s}
-	for _, url := range urls {
-		p.Clients = append(p.Clients, DialWith(s, config, url))
-	}
-	p.Client = p.Clients[0]
-	return p
+	clients := dialAll(s, config, urls)
+	return &Party{Client: clients[0], Clients: clients, scene: s}
 }
 
 // Take locks the scene's mutex, which must be free, for a new owner.

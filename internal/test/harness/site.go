@@ -91,7 +91,7 @@ func OnBothServers(t *testing.T, test func(*Scene)) {
 	t.Run("miniredis", func(t *testing.T) {
 		t.Parallel()
 		var site Site
-		site.Add(redistest.StartMini(t).Endpoint)
+		site.Add(redistest.StartNonEvictingMini(t).Endpoint)
 		test(site.Scene(t).withTwoParties())
 	})
 }

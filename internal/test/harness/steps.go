@@ -50,15 +50,29 @@ func Dial(t testing.TB, url string) *lock.Client {
 // DialWith is Dial with a Config. Warnings go to the test's log by default.
 func DialWith(t testing.TB, config lock.Config, url string) *lock.Client {
 	t.Helper()
+	return dialAll(t, config, []string{url})[0]
+}
+
+// dialAll dials all the URLs at once, because each Dial to a new server waits a moment.
+func dialAll(t testing.TB, config lock.Config, urls []string) []*lock.Client {
+	t.Helper()
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
-	c, err := config.Dial(t.Context(), url)
-	if err != nil {
+	clients, errs := make([]*lock.Client, len(urls)), make([]error, len(urls))
+	var dials sync.WaitGroup
+	for i, url := range urls {
+		dials.Go(func() {
+			if clients[i], errs[i] = config.Dial(t.Context(), url); errs[i] == nil {
+				t.Cleanup(func() { _ = clients[i].Close() })
+			}
+		})
+	}
+	dials.Wait()
+	if err := errors.Join(errs...); err != nil {
 		t.Fatalf("Dial: %v", err)
 	}
-	t.Cleanup(func() { _ = c.Close() })
-	return c
+	return clients
 }
 
 // Take locks m, which must be free for ctx's owner.

@@ -3,10 +3,12 @@ package inspect
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/fault"
+	"github.com/holdfast/holdfast/lock/internal/retry"
 	"github.com/holdfast/holdfast/lock/internal/script"
 	"github.com/holdfast/holdfast/lock/internal/single"
 )
@@ -49,7 +51,8 @@ type lookout struct {
 
 // look is one reading of a lock.
 type look struct {
-	hasBegun bool // lookout.mu guards it
+	hasBegun bool                  // lookout.mu guards it
+	outage   atomic.Pointer[error] // the last failure that was retried
 	view     outcome[view]
 	// status is read when it is first wanted. Most changes to a key are renewals, for which
 	// no note is worth reading.
@@ -71,17 +74,22 @@ type outcome[V any] struct {
 	err   error
 }
 
-// wait returns the outcome of a read of l, unless ctx ends first.
-func (o *outcome[V]) wait(ctx context.Context, l *single.Lock) (none V, _ error) {
+// wait returns the outcome of one of k's reads, unless ctx ends first.
+func (o *outcome[V]) wait(ctx context.Context, k *look) (none V, _ error) {
 	select {
 	case <-o.done:
 		return o.value, o.err
 	case <-ctx.Done():
 	}
-	if l.Outage() > 0 {
-		return none, fault.Interrupted(ctx, conn.ErrNoAnswer)
+	if outage := k.outage.Load(); outage != nil {
+		return none, fault.Interrupted(ctx, *outage)
 	}
 	return none, ctx.Err()
+}
+
+// reading returns the context for k's reads.
+func (k *look) reading(ctx context.Context) context.Context {
+	return retry.WithListener(ctx, func(err error) { k.outage.Store(&err) })
 }
 
 // joinLookout returns l's lookout, which signals changed until leave is called.
@@ -143,7 +151,7 @@ func (o *lookout) look() *look {
 			o.mu.Lock()
 			k.hasBegun = true
 			o.mu.Unlock()
-			k.view.value, k.view.err = o.readView()
+			k.view.value, k.view.err = o.readView(k.reading(o.ctx))
 			close(k.view.done)
 		})
 	}
@@ -161,13 +169,13 @@ func (k *look) isOver() bool {
 
 // readView reads the lock's key. Redis may be slow to report that a key ran out, and
 // reports nothing when one of several holders does.
-func (o *lookout) readView() (view, error) {
+func (o *lookout) readView(ctx context.Context) (view, error) {
 	l := o.lock
 	// The probe goes first, so that any change after the read is reported.
 	tracking := make(chan bool, 1)
 	l.Client.Awaited.Probe(l.Key, func(call *conn.Call) { tracking <- call.Err == nil && call.Tracking })
 	isTracked := <-tracking
-	s, err := readKey(o.ctx, l)
+	s, err := readKey(ctx, l)
 	lasts := trackedPoll
 	switch {
 	case err != nil:
@@ -195,12 +203,12 @@ func (o *lookout) status(ctx context.Context) (Status, error) {
 		go func() {
 			defer close(k.status.done)
 			<-k.view.done
-			if _, k.status.value, k.status.err = read(o.ctx, o.lock); k.status.err != nil {
+			if _, k.status.value, k.status.err = read(k.reading(o.ctx), o.lock); k.status.err != nil {
 				o.mu.Lock()
 				defer o.mu.Unlock()
 				o.forgetLocked() // so that the next caller tries again
 			}
 		}()
 	})
-	return k.status.wait(ctx, o.lock)
+	return k.status.wait(ctx, k)
 }

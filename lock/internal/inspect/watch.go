@@ -67,7 +67,8 @@ type watcher struct {
 }
 
 func (w *watcher) look(ctx context.Context, l *single.Lock) (view, error) {
-	v, err := w.lookouts[l].look().view.wait(ctx, l)
+	k := w.lookouts[l].look()
+	v, err := k.view.wait(ctx, k)
 	if err != nil {
 		w.lookWithin(poll)
 	} else {

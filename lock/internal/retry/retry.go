@@ -24,6 +24,14 @@ type Reply struct {
 	Repeated bool // an earlier try may have run too
 }
 
+type listenerKey struct{}
+
+// WithListener returns a context under which Do tells listen of each failure that it will
+// retry. It is for a request that others wait for, and may give up on before it ends.
+func WithListener(ctx context.Context, listen func(error)) context.Context {
+	return context.WithValue(ctx, listenerKey{}, listen)
+}
+
 // Do sends the calls that build makes until one is answered or the retries are
 // spent, and returns the last. Its own error is not nil only if ctx ended first.
 func (p *Policy) Do(ctx context.Context, build func() *conn.Call) (Reply, error) {
@@ -38,6 +46,9 @@ func (p *Policy) Do(ctx context.Context, build func() *conn.Call) (Reply, error)
 			return Reply{call, repeated}, nil
 		}
 		outage, repeated = call.Err, repeated || MayHaveRun(call)
+		if listen, ok := ctx.Value(listenerKey{}).(func(error)); ok {
+			listen(outage)
+		}
 		select {
 		case <-time.After(Pause(failures, Took(call))):
 		case <-p.Closed:

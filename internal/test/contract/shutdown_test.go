@@ -37,7 +37,7 @@ func TestShutdownFailsWaitersAndLetsHoldersFinish(t *testing.T) {
 func TestShutdownNeverOvertakesTheLastUnlock(t *testing.T) {
 	s := harness.Servers(t, 1).Scene(t)
 	for range 150 {
-		c := harness.Dial(s, s.Redis.URL())
+		c := harness.DialWith(s, lock.Config{Quarantine: -1}, s.Redis.URL()) // or each Dial waits, as the server is new
 		var holders sync.WaitGroup
 		finish := make(chan struct{})
 		for i := range 16 {

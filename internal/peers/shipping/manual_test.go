@@ -71,6 +71,7 @@ func TestCommandLinesOfTheManualRun(t *testing.T) {
 	holdfast := newShell(t, root).build("./cmd/holdfast")
 	for _, page := range manual.Pages(t, root) {
 		t.Run(page.Path, func(t *testing.T) {
+			t.Parallel()
 			for _, b := range page.Blocks() {
 				if script := commands(t, b); script != "" && (page.Path != installPage || !slices.Contains(installSections, b.Heading)) {
 					t.Run(fmt.Sprint("line ", b.Line), func(t *testing.T) { runAsAReader(t, holdfast, script) })

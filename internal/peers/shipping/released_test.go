@@ -6,10 +6,8 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +16,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
@@ -217,12 +216,7 @@ var kinds = []string{mutex, fair, reader, writer, onePermit}
 
 // These tests mostly wait, as each command does on a server that has just started, so
 // many more can run at once than there are cores.
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "26"); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { harness.MainWith(m, 26) }
 
 func TestBesideTheReleasedCommands(t *testing.T) {
 	newProgram := newShell(t, root).build("./cmd/holdfast")

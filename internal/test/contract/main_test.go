@@ -15,4 +15,4 @@ const (
 	waiterTimeout = 5 * time.Second
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { harness.MainWith(m, 22) }

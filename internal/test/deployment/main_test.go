@@ -1,7 +1,6 @@
 package deployment
 
 import (
-	"flag"
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/test/harness"
@@ -12,12 +11,7 @@ import (
 const lease = harness.Lease
 
 // Nearly all of these tests' time goes in waiting, so more than usual run at once.
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "20"); err != nil {
-		panic(err)
-	}
-	redistest.Main(m)
-}
+func TestMain(m *testing.M) { harness.MainWith(m, 30) }
 
 // topology is one way to run Redis, with one replica behind the name "a".
 type topology struct {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"log/slog"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -26,8 +27,11 @@ const (
 
 // Main is [redistest.Main] for tests that mostly wait for leases: it runs more
 // of them at once than there are cores, unless -parallel says otherwise.
-func Main(m *testing.M) {
-	if err := flag.Set("test.parallel", "12"); err != nil {
+func Main(m *testing.M) { MainWith(m, 12) }
+
+// MainWith is Main with the number of tests to run at once.
+func MainWith(m *testing.M, parallel int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(parallel)); err != nil {
 		panic(err)
 	}
 	redistest.Main(m)

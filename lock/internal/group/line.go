@@ -17,14 +17,18 @@ import (
 // affects only speed.
 const seatWait = 20 * time.Millisecond
 
+// seatBudget gives each member of a small group several seats. With only one, a holder often
+// unlocks before the next caller has its seat, and so gives up its client's turn.
+const seatBudget = 12
+
 // line is a client's callers who wait for any of the same members. To wait for them all
-// costs a goroutine and a place in a queue for each. So there is one seat for each member,
+// costs a goroutine and a place in a queue for each. So each member has only a few seats,
 // and callers without a seat queue for one at no cost.
 //
 // When every seat is taken, each caller first waits only for its seat's member. The oldest
 // would otherwise be granted all that are freed together, and have to give most back.
 type line struct {
-	seats chan int               // the indexes of the members whose seats are free
+	seats chan int               // the free seats, each as its member's index
 	known atomic.Pointer[misses] // what its callers last learnt; set before a seat is taken
 }
 
@@ -32,9 +36,10 @@ type line struct {
 // member's name gets a line of its own, because the others may be waiting for it.
 func (g *Group) joinLine(ctx context.Context) (_ *line, leave func()) {
 	newLine := func() (*line, func()) {
-		l := &line{seats: make(chan int, len(g.Members))}
-		for i := range g.Members {
-			l.seats <- i
+		seatsEach := max(1, seatBudget/len(g.Members))
+		l := &line{seats: make(chan int, seatsEach*len(g.Members))}
+		for i := range cap(l.seats) {
+			l.seats <- i % len(g.Members)
 		}
 		return l, func() {}
 	}

@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 		log.Fatalf("building holdfast: %v\n%s", err, out)
 	}
 	// Most tests only wait, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "12"); err != nil {
+	if err := flag.Set("test.parallel", "18"); err != nil {
 		log.Fatal(err)
 	}
 	redistest.Main(removing{m, dir})

@@ -14,7 +14,7 @@ const (
 	lease = harness.Lease
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { harness.MainWith(m, 24) }
 
 // wantCode fails unless err is the server's refusal with this code.
 func wantCode(t testing.TB, err error, code string) {

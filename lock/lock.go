@@ -62,15 +62,16 @@ func (m *Mutex) take(ctx context.Context, maxWait time.Duration, detached script
 	bounded, cancel := context.WithTimeout(ctx, max(m.maxWait, minAnswerWait))
 	defer single.CancelOrAbandon(cancel, &hold)
 	hold, err = m.takeUnbounded(bounded, maxWait, detached)
-	if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || bounded.Err() == nil {
+	if !errors.Is(err, context.DeadlineExceeded) || errors.Is(ctx.Err(), context.DeadlineExceeded) || bounded.Err() == nil {
 		return hold, err
 	}
-	// The deadline was ours, so the caller is told only the last thing known.
+	// The deadline was ours, so the caller is told only the last thing known, and that ctx
+	// was cancelled if it has been since.
 	last := conn.ErrNoAnswer
 	for interruption := new(fault.Interruption); errors.As(err, &interruption); err = last {
 		last = interruption.Last
 	}
-	return nil, m.lock.WrapErr(last)
+	return nil, m.lock.WrapErr(fault.Interrupted(ctx, last))
 }
 
 func (m *Mutex) takeUnbounded(ctx context.Context, maxWait time.Duration, detached script.ID) (single.Hold, error) {

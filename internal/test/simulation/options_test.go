@@ -251,6 +251,22 @@ func TestMaxWaitBoundsTheWholeCall(t *testing.T) {
 	}
 }
 
+// A re-entry that fails takes a moment to undo, and the caller cancels within it.
+func TestMaxWaitsOwnDeadlineIsHiddenFromACallerWhoThenCancels(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		p := w.process()
+		m := p.Mutex("x", lock.MaxWait(0))
+		h := harness.Take(lock.WithOwner(w.Context()), w, m)
+		resume := p.server.pause()
+		ctx, cancel := context.WithCancel(h.Context())
+		time.AfterFunc(time.Second+5*time.Millisecond, cancel)
+		_, err := m.TryLock(ctx)
+		resume()
+		harness.WantErr(w, err, context.Canceled, lock.ErrUnavailable)
+		harness.Release(w, h)
+	})
+}
+
 // The server freezes when All has its first member, which it must then give back.
 func TestMaxWaitBoundsAGroupThatHasSomeOfItsMembers(t *testing.T) {
 	simulate(t, 1, func(w *world) {

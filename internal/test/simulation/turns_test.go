@@ -3,6 +3,8 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -18,7 +20,10 @@ import (
 // far is the latency, one way, of a client that is far from Redis.
 const far = 3 * time.Millisecond
 
-// listedKinds all lock the name "rw".
+// waitList is the key of the wait list for the name "rw".
+const waitList = "holdfast_waiters:{rw}"
+
+// listedKinds all lock that name.
 var listedKinds = map[string]opener{
 	"mutex":     mutex("rw"),
 	"fenced":    mutex("rw", lock.Fenced(), lock.Note("note")),
@@ -277,6 +282,53 @@ func TestACallerThatFollowsOneWhoGaveUpTakesANewPlace(t *testing.T) {
 	})
 }
 
+// A request to leave the list could overtake the try, which would then join it again.
+func TestACallerThatGivesUpDuringATryLeavesTheList(t *testing.T) {
+	const late = 10 * moment
+	for _, waited := range []time.Duration{moment, 3 * pollPeriod} {
+		t.Run(fmt.Sprint("after ", waited), func(t *testing.T) {
+			everyListedKind(t, func(w *world, open opener) {
+				holder, p := w.take(open(w.process())), w.process()
+				waiter := w.wait(open(p))
+				time.Sleep(waited)
+				try := p.once(toServer, waitList, delay(late))
+				head := w.redis("ZRANGE", waitList, "0", "0").At(0).Str
+				w.redis("PUBLISH", waitList+":"+head, "ask")
+				time.Sleep(moment)
+				w.wantStruck(try)
+				waiter.Abandon(w)
+				time.Sleep(late)
+				harness.Release(w, holder)
+				w.wantNoKeysAfter(0)
+			})
+		})
+	}
+}
+
+func TestCallersThatStopAtAnyInstantLeaveNothing(t *testing.T) {
+	kinds := maps.Clone(listedKinds)
+	kinds["fair"], kinds["three permits"] = mutex("rw", lock.Fair()), semaphore("rw", 3)
+	for label, open := range kinds {
+		t.Run(label, func(t *testing.T) {
+			t.Parallel()
+			for seed := range uint64(20) {
+				simulate(t, 1, func(w *world) {
+					random := rand.New(rand.NewPCG(seed, 0))
+					var mutexes []*lock.Mutex
+					for range 4 {
+						p := w.processAt(latency * time.Duration(1+random.IntN(10)))
+						mutexes = append(mutexes, slices.Repeat([]*lock.Mutex{open(p)}, 1+random.IntN(3))...)
+					}
+					r := w.rotate(time.Duration(random.IntN(4))*time.Millisecond, mutexes...)
+					r.await(1 + random.IntN(20))
+					time.Sleep(time.Duration(random.IntN(10)) * latency)
+					r.finish()
+				})
+			}
+		})
+	}
+}
+
 func TestAClientSlowerThanItsGraceIsServed(t *testing.T) {
 	everyListedKind(t, func(w *world, open opener) {
 		r := w.rotate(400*time.Millisecond, open(w.process()), open(w.process()), open(w.processAt(350*time.Millisecond)))
@@ -357,7 +409,7 @@ func TestWaitersRejoinAListThatWasEvicted(t *testing.T) {
 		}
 		r := w.rotate(100*time.Millisecond, mutexes...)
 		r.await(2 * clients)
-		w.redis("DEL", "holdfast_waiters:{rw}")
+		w.redis("DEL", waitList)
 		r.await(80)
 		w.wantShares(r.await(5*clients), clients, 0.8)
 		r.finish()

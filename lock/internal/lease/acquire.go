@@ -29,6 +29,9 @@ type Waiter interface {
 	Next(ctx context.Context, last Miss) (Turn, error)
 	// Granted says that the last try got the lock, and how many more could enter.
 	Granted(room int)
+	// Abandoned says that a try which was in flight when Acquire returned has ended. id is
+	// who asked. It may be called on any goroutine, and must not block.
+	Abandoned(id script.ID)
 }
 
 // Turn is a Waiter's advice for one try.
@@ -64,7 +67,7 @@ func (k *Keeper) Acquire(ctx context.Context, terms *Terms, origin Origin, w Wai
 	c := claim{lease: k.newLease(terms), origin: origin, began: k.clock.elapsed()}
 	defer func() {
 		if hold == nil { // also if one of ctx's methods has panicked
-			c.undo(ctx)
+			c.undo(ctx, w)
 		}
 	}()
 	var miss Miss
@@ -221,7 +224,7 @@ func (c *claim) keepDetachedHold(r script.Request, err error) {
 
 // undo releases whatever the failed tries may have left in Redis. If a try is still
 // in flight, the release waits for its end, because it could otherwise overtake it.
-func (c *claim) undo(ctx context.Context) {
+func (c *claim) undo(ctx context.Context, w Waiter) {
 	l := c.lease
 	if c.inFlight == nil {
 		if c.needsCleanup {
@@ -236,6 +239,7 @@ func (c *claim) undo(ctx context.Context) {
 	c.inFlight.Then(func(call *conn.Call) {
 		answer, _ := script.ParseAnswer(call, l.terms.Fenced)
 		rest.noteEffects(call, answer, true)
+		w.Abandoned(l.ID())
 		if rest.needsCleanup {
 			l.sendRelease()
 		} else {

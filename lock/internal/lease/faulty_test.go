@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/internal/test/mutant"
+	"github.com/holdfast/holdfast/lock/internal/script"
 )
 
 // dice is a seeded source of choices that goroutines can share.
@@ -47,7 +48,8 @@ func (w *faulty) Next(ctx context.Context, _ Miss) (Turn, error) {
 	return turn, ctx.Err()
 }
 
-func (*faulty) Granted(int) {}
+func (*faulty) Granted(int)         {}
+func (*faulty) Abandoned(script.ID) {}
 
 // referee knows the holds of each name whose contexts have not ended. It goes by the
 // context alone, as a holder does, and so does not help the kernel by reading the clock.

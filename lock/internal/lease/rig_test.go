@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/internal/test/faketime"
 	"github.com/holdfast/holdfast/internal/test/simulation/memredis"
 	"github.com/holdfast/holdfast/lock/internal/retry"
 	"github.com/holdfast/holdfast/lock/internal/script"
@@ -35,7 +36,7 @@ type mishap struct {
 
 func onFakeTime(t *testing.T, test func(*rig)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		r := &rig{T: t, server: memredis.New(24 * time.Hour), mishap: func(string, string) mishap { return mishap{} }}
 		t.Cleanup(func() { time.Sleep(time.Minute) }) // so that late replies end
 		test(r)
@@ -150,7 +151,8 @@ type tryOnce struct{ baton *Baton }
 func (w tryOnce) Next(_ context.Context, last Miss) (Turn, error) {
 	return Turn{Baton: w.baton}, last.Err
 }
-func (tryOnce) Granted(int) {}
+func (tryOnce) Granted(int)         {}
+func (tryOnce) Abandoned(script.ID) {}
 
 // holder is a Hold, with when its context ended. Times count from its request.
 type holder struct {

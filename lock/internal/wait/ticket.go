@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/conn"
 	"github.com/holdfast/holdfast/lock/internal/fault"
 	"github.com/holdfast/holdfast/lock/internal/lease"
+	"github.com/holdfast/holdfast/lock/internal/script"
 )
 
 // fresh is how long before a caller came an answer may be, and still be given to it.
@@ -29,7 +30,7 @@ type Request struct {
 }
 
 // Ticket is one caller's wait. It implements lease.Waiter. Its methods are for that
-// caller's goroutine alone.
+// caller's goroutine alone, except for Abandoned.
 type Ticket struct {
 	Request
 	room  *Room
@@ -211,6 +212,21 @@ func (t *Ticket) Granted(room int) {
 	}
 }
 
+// Abandoned implements lease.Waiter. The try may have reached Redis after the client had
+// left the wait list, and joined it again.
+func (t *Ticket) Abandoned(id script.ID) {
+	t.room.mu.Lock()
+	defer t.room.mu.Unlock()
+	if t.entry == nil || !t.isListed {
+		return
+	}
+	q := cmp.Or(t.room.queues[t.queue.name], t.queue)
+	q.fairID, q.strayTry = id, true
+	if !q.hasCallers() {
+		q.leaveStray()
+	}
+}
+
 // Leave ends the wait, whatever its outcome.
 func (t *Ticket) Leave() {
 	t.uncount()
@@ -225,9 +241,6 @@ func (t *Ticket) leaveLocked() {
 	q := t.queue
 	if !t.asking && t.element == nil {
 		return // it has the lock, or has left already
-	}
-	if t.asking && t.isListed { // its try is still in flight
-		q.strayTry = true
 	}
 	// The next caller must ask for itself if it may need fewer permits, or if the client is
 	// about to give up its place in the list.

@@ -6,10 +6,10 @@ import (
 	"net"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
+	"github.com/holdfast/holdfast/internal/test/faketime"
 	"github.com/holdfast/holdfast/internal/test/simulation/memredis"
 	"github.com/holdfast/holdfast/resp"
 )
@@ -107,7 +107,7 @@ func (f *fake) client(t *testing.T, config conn.Config) *conn.Client {
 
 func TestOnlyTheDialOfAYoungServerWaits(t *testing.T) {
 	for uptime, want := range map[time.Duration]time.Duration{0: 400 * time.Millisecond, time.Hour: 0} {
-		synctest.Test(t, func(t *testing.T) {
+		faketime.Test(t, func(t *testing.T) {
 			f := &fake{server: memredis.New(uptime)}
 			for range 2 {
 				began := time.Now()
@@ -121,7 +121,7 @@ func TestOnlyTheDialOfAYoungServerWaits(t *testing.T) {
 
 func TestNewcomerHearsFromAWitnessHoweverLongTheOutage(t *testing.T) {
 	for _, outage := range []time.Duration{0, 130 * time.Millisecond, time.Minute} {
-		synctest.Test(t, func(t *testing.T) {
+		faketime.Test(t, func(t *testing.T) {
 			f := &fake{server: memredis.New(time.Hour)}
 			f.client(t, inUse).Subscribe("channel", func() {})
 			time.Sleep(1010 * time.Millisecond) // just after a refresh
@@ -136,7 +136,7 @@ func TestNewcomerHearsFromAWitnessHoweverLongTheOutage(t *testing.T) {
 }
 
 func TestTimeInQuarantineRunsFromTheFirstGrantThatIsHeldBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		f := &fake{server: memredis.New(time.Hour)}
 		c := f.client(t, inUse)
 		f.setDown(false)
@@ -154,7 +154,7 @@ func TestTimeInQuarantineRunsFromTheFirstGrantThatIsHeldBack(t *testing.T) {
 }
 
 func TestIdleClientIsQuietButTrustsNoOldView(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		f := &fake{server: memredis.New(time.Hour)}
 		c := f.client(t, conn.Config{})
 		c.Subscribe("channel", func() {})()
@@ -178,7 +178,7 @@ func TestIdleClientIsQuietButTrustsNoOldView(t *testing.T) {
 }
 
 func TestContextEndsTheWaitForHalfAReply(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		c := (&fake{server: memredis.New(time.Hour)}).client(t, conn.Config{})
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
@@ -208,7 +208,7 @@ func TestTimeLimitOfOneWaitNeverEndsTheNext(t *testing.T) {
 }
 
 func TestSlowCloseDelaysNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		f := &fake{server: memredis.New(time.Hour), slowClose: time.Minute}
 		c := f.client(t, conn.Config{})
 		f.setDown(false)

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/faketime"
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/lock"
 	"github.com/holdfast/holdfast/lock/locktest"
@@ -139,7 +139,7 @@ func TestMistakesFailTheTest(t *testing.T) {
 }
 
 func TestOnFakeTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		c := locktest.New(t)
 		m := c.Mutex("x")
 		free := c.Busy("x")
@@ -164,7 +164,7 @@ func TestOnFakeTime(t *testing.T) {
 }
 
 func TestURLOnFakeTimeFailsTheTest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		r := &recorder{TB: t}
 		locktest.New(r).URL()
 		harness.Equal(t, "failures", []string{"locktest: URL needs a socket, which does not work under testing/synctest"}, r.failures)

@@ -4,12 +4,13 @@ package job
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/test/faketime"
 )
 
 func TestDeadlineIsNeverLater(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		want := time.Now().Add(10 * time.Second)
 		sent := newDeadline(want)
 

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/faketime"
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 	"github.com/holdfast/holdfast/internal/test/simulation/memredis"
@@ -66,7 +66,7 @@ type world struct {
 // fails if a goroutine outlives the test.
 func simulate(t *testing.T, n int, test func(*world)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		w := &world{T: t, began: time.Now()}
 		w.parser = resp.NewReader(&w.written)
 		for i := range n {

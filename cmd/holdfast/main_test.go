@@ -4,7 +4,6 @@ package main
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
 
@@ -47,11 +47,7 @@ func TestMain(m *testing.M) {
 	if out, err := build.CombinedOutput(); err != nil {
 		log.Fatalf("building holdfast: %v\n%s", err, out)
 	}
-	// Most tests only wait, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "18"); err != nil {
-		log.Fatal(err)
-	}
-	redistest.Main(removing{m, dir})
+	harness.MainWith(removing{m, dir}, 18)
 }
 
 // removing removes a directory after the tests.

@@ -30,7 +30,7 @@ const (
 func Main(m *testing.M) { MainWith(m, 12) }
 
 // MainWith is Main with the number of tests to run at once.
-func MainWith(m *testing.M, parallel int) {
+func MainWith(m interface{ Run() int }, parallel int) {
 	if err := flag.Set("test.parallel", strconv.Itoa(parallel)); err != nil {
 		panic(err)
 	}

@@ -27,8 +27,8 @@ var roots = []string{"resp", "conn", "watchdog", "lock"}
 // layers lists the library's packages. Each may import only those before it.
 var layers = []string{
 	"resp", "conn/internal/address", "conn/internal/term", "conn/internal/topology", "conn", "watchdog",
-	"lock/internal/script", "lock/internal/fault", "lock/internal/retry", "lock/internal/wheel", "lock/internal/lease",
-	"lock/internal/track", "lock/internal/wait", "lock/internal/monitor", "lock/internal/single",
+	"lock/internal/script", "lock/internal/fault", "lock/internal/retry", "lock/internal/wheel", "lock/internal/mailbox",
+	"lock/internal/lease", "lock/internal/track", "lock/internal/wait", "lock/internal/monitor", "lock/internal/single",
 	"lock/internal/reentry", "lock/internal/group", "lock/internal/inspect", "lock",
 }
 

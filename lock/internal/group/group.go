@@ -81,7 +81,7 @@ func (m Member) isOwned(ctx context.Context) bool {
 }
 
 // IsPresent reports whether m is worth asking, because its server is not known to be away.
-func (m Member) IsPresent() bool { return m.Group != nil || m.Outage() == 0 }
+func (m Member) IsPresent() bool { return m.Group != nil || m.Client.Conn.Unreachable(m.Key) == 0 }
 
 // Alternatives yields the single locks whose hold can be m's own.
 func (m Member) Alternatives(yield func(*single.Lock) bool) {

@@ -148,7 +148,7 @@ func (c *claim) try(ctx context.Context, turn Turn) (*Hold, Miss) {
 		return hold, Miss{Err: err}
 	case script.Busy:
 		if answer.Sweep {
-			l.keeper.tell(Event{Kind: SweepWanted, Terms: l.terms})
+			l.keeper.journal.events.Post(Event{Kind: SweepWanted, Terms: l.terms})
 		}
 		return nil, Miss{Err: fault.ErrBusy, Refusal: answer, ID: r.ID}
 	case script.Spent:

@@ -4,17 +4,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/holdfast/holdfast/lock/internal/mailbox"
 	"github.com/holdfast/holdfast/watchdog"
 )
 
 // journal keeps a Keeper's statistics, and queues its events. Of a lease, it changes
 // only the state that it reports. Keeper.mu guards it.
 type journal struct {
-	observer   Observer
-	events     []Event
-	delivering bool
-	stats      watchdog.Stats
-	waitTime   watchdog.Histogram
+	events   mailbox.Mailbox[Event] // which needs no other mutex
+	routine  bool                   // see Observer
+	stats    watchdog.Stats
+	waitTime watchdog.Histogram
 }
 
 // Stats returns the counters as they stand, and how long grants were waited for.
@@ -35,8 +35,8 @@ func (j *journal) move(l *Lease, to watchdog.State) {
 
 func (j *journal) report(l *Lease, kind watchdog.EventKind, err error, now time.Duration) {
 	isLast := l.state == watchdog.Dead
-	if j.observer.Routine || l.terms.Strategy != nil || err != nil || isLast && l.reminded {
-		l.keeper.tellLocked(Event{
+	if j.routine || l.terms.Strategy != nil || err != nil || isLast && l.reminded {
+		j.events.Post(Event{
 			Kind: kind, Terms: l.terms, Lease: l, IsLast: isLast, Failures: int(l.failures), Err: err,
 			HeldFor: now - l.heldSince, at: now, renewAt: l.renewAt,
 		})

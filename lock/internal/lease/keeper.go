@@ -47,7 +47,7 @@ func NewKeeper(policy *retry.Policy, id string, observer Observer) *Keeper {
 	k := &Keeper{conn: policy.Conn, retry: policy, id: id, alarmAt: never}
 	k.clock = clock{time.Now(), time.Time.UnixNano}
 	k.serials.seed = maphash.MakeSeed()
-	k.journal.observer = observer
+	k.journal.events.Receive, k.journal.routine = observer.Observe, observer.Routine
 	k.alarm = time.AfterFunc(never, k.turn)
 	return k
 }
@@ -159,5 +159,5 @@ func (k *Keeper) Holding() bool {
 func (k *Keeper) Busy() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.releases > 0 || k.journal.delivering
+	return k.releases > 0 || k.journal.events.Busy()
 }

@@ -72,7 +72,7 @@ func (l *Lease) Remind(wait time.Duration) (isEarlier bool) {
 func (l *Lease) remindIfDueLocked(now moment) {
 	if l.remindAt < now.mono+wheel.Tick {
 		l.remindAt, l.reminded = never, true
-		l.keeper.tellLocked(Event{Kind: CheckDue, Terms: l.terms, Lease: l})
+		l.keeper.journal.events.Post(Event{Kind: CheckDue, Terms: l.terms, Lease: l})
 	}
 }
 
@@ -85,34 +85,4 @@ func (l *Lease) Check(done func(error)) {
 	r := l.request(0)
 	r.TTL = time.Until(l.Expiry())
 	l.keeper.conn.Send(r.Check(), func(call *conn.Call) { done(l.verify(call)) })
-}
-
-func (k *Keeper) tell(e Event) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.tellLocked(e)
-}
-
-func (k *Keeper) tellLocked(e Event) {
-	j := &k.journal
-	j.events = append(j.events, e)
-	if !j.delivering {
-		j.delivering = true
-		go k.deliver()
-	}
-}
-
-func (k *Keeper) deliver() {
-	for j := &k.journal; ; {
-		k.mu.Lock()
-		events := j.events
-		j.events, j.delivering = nil, len(events) > 0
-		k.mu.Unlock()
-		if len(events) == 0 {
-			return
-		}
-		for _, e := range events {
-			j.observer.Observe(e)
-		}
-	}
 }

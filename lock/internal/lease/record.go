@@ -67,9 +67,9 @@ func (l *Lease) recordCountedLocked(hadRecord bool) {
 	case l.record == refusedTwice:
 		l.record = notRecorded
 		k.recordsAgainAt.Store(int64(k.clock.elapsed() + recordRetry))
-		k.tellLocked(Event{Kind: RecordRefused, Terms: l.terms})
+		k.journal.events.Post(Event{Kind: RecordRefused, Terms: l.terms})
 	case l.record == wrongSlot:
-		k.tellLocked(Event{Kind: RecordRefused, Terms: l.terms})
+		k.journal.events.Post(Event{Kind: RecordRefused, Terms: l.terms})
 	}
 }
 

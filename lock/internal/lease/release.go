@@ -108,7 +108,7 @@ func (l *Lease) released(call *conn.Call) (_ Released, isOver bool) {
 	defer k.mu.Unlock()
 	r := l.release
 	if outcome.Sweep {
-		k.tellLocked(Event{Kind: SweepWanted, Terms: l.terms})
+		k.journal.events.Post(Event{Kind: SweepWanted, Terms: l.terms})
 	}
 	switch {
 	case r.stage == over: // a replacement has answered first

@@ -113,10 +113,13 @@ func ParseOutcome(call *conn.Call) (Outcome, error) {
 	return Outcome{Fate: Live, Listeners: int(v.Int) - int(Live), Sweep: sweep}, nil
 }
 
+// AbsentTTL is the reply to Probe if there is no such key.
+const AbsentTTL = -2
+
 // ParseProbe reads the outcome of Probe: how long the key can still exist. That
 // is 0 if it is absent, or if there is no answer.
 func ParseProbe(call *conn.Call) time.Duration {
-	if call.Reply.Kind != resp.Integer || call.Reply.Int == -2 {
+	if call.Reply.Kind != resp.Integer || call.Reply.Int == AbsentTTL {
 		return 0
 	}
 	return lifetime(call.Reply.Int)

@@ -18,9 +18,6 @@ type Lock struct {
 // Is reports whether l and other are one name on one client, of whatever kinds.
 func (l *Lock) Is(other *Lock) bool { return l.Client == other.Client && l.Key == other.Key }
 
-// Outage returns for how long the lock's server has not answered.
-func (l *Lock) Outage() time.Duration { return l.Client.Conn.Unreachable(l.Key) }
-
 // WrapErr returns err as users get it, with the lock's name.
 func (l *Lock) WrapErr(err error) error { return fault.Named(l.Name(), withPatterns(err, l.Key)) }
 

@@ -70,8 +70,7 @@ func (t *Tracker) Remove(key string, o Observer) {
 // Probe reads key's TTL, and asks Redis to report the key's next change. done gets the
 // call, as with [conn.Client.Send]. See [script.ParseProbe].
 func (t *Tracker) Probe(key string, done func(*conn.Call)) {
-	const absent = -2
-	t.read(key, (&script.Request{Conn: t.Conn, Key: key}).Probe(conn.Tracked), absent, done)
+	t.read(key, (&script.Request{Conn: t.Conn, Key: key}).Probe(conn.Tracked), script.AbsentTTL, done)
 }
 
 // ProbeField is Probe, but the reply is 1 if the key's Hash has field, and otherwise 0.

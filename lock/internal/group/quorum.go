@@ -144,10 +144,11 @@ func (g *Group) vote(ctx context.Context, s *set, b budget) error {
 				failures = append(failures, err)
 			case refusal == nil:
 				// A dead server must not keep a split vote open. A caller that can try again
-				// gives it little more time than the others took.
+				// gives it little more time than the others took. That limit grows as the call
+				// goes on, or it would never hear from servers that are further away.
 				timeout := s.grace
 				if b.left() > 0 {
-					timeout = min(timeout, 5*time.Millisecond+4*time.Since(began))
+					timeout = min(timeout, 5*time.Millisecond+4*time.Since(began)+began.Sub(b.began)/4)
 				}
 				refusal, split = err, time.After(timeout)
 			}

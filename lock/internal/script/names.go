@@ -91,7 +91,7 @@ const (
 )
 
 // ListTTL is how long a wait list lasts after the last try that used it.
-const ListTTL = 2 * time.Minute
+const ListTTL = 5 * time.Minute
 
 // recordOf returns the key of the eviction record of a cluster slot.
 func recordOf(slot int) string { return recordKey + "{" + strconv.Itoa(int(slotTags()[slot])) + "}" }

@@ -93,6 +93,12 @@ func (q *queue) wantsList() bool {
 // quicker than a new client for each.
 func (q *queue) mayRetake() bool { return q.hasBacklog && time.Now().Before(q.turnEnds) }
 
+// isToJoin reports whether a client that was refused outside the list must ask again, as soon
+// as its turn is over, in order to join it. Otherwise a subscription's confirmation prompts that.
+func (q *queue) isToJoin() bool {
+	return !q.listed && (q.mayRetake() || !q.kind.Ordered && q.wantsList())
+}
+
 // nextPlace returns the Place and Waited of the try that is about to begin.
 func (q *queue) nextPlace() (place string, waited time.Duration) {
 	wanted := q.wantsList()

@@ -18,12 +18,9 @@ const (
 	// in case those ahead have all crashed. It waits up to pollPerRank longer for each.
 	pollPerRank = 200 * time.Millisecond
 	maxPollRank = 300
-	// listRefresh is how long a listed client may only probe. The list runs out unless
-	// somebody tries.
+	// listRefresh is how long the head of the wait list may only probe. The list runs
+	// out unless somebody tries.
 	listRefresh = script.ListTTL - trackedPoll - 5*time.Second
-	// restAfterRefresh is how long those behind the head then leave the probing to it, which
-	// makes up for what those tries cost.
-	restAfterRefresh = 20 * time.Second
 )
 
 // poller is how a queue looks at a lock for which no message comes. A lock that is
@@ -33,9 +30,8 @@ type poller struct {
 	dueAt time.Time
 	onDue action
 
-	probedAt  time.Time // zero until the key is tracked
-	changed   bool      // Redis has reported a change since the last try
-	refreshed bool      // the last try was only to keep the list alive
+	probedAt time.Time // zero until the key is tracked
+	changed  bool      // Redis has reported a change since the last try
 	// renewedAt is the soonest that the holder renews the lease which the last probe saw
 	// begin. It is zero if that probe did not follow a change.
 	renewedAt time.Time
@@ -72,12 +68,8 @@ func (q *queue) pollWithin(d time.Duration) {
 	if q.kind.Bare && !q.quorum { // it is free whenever its key is absent
 		what = probe
 	}
-	next := q.untilPoll(time.Now())
-	if q.refreshed && q.rank > 0 {
-		next = restAfterRefresh
-	}
-	q.changed, q.refreshed, q.renewedAt = false, false, time.Time{}
-	q.setTimer(min(d, next), what)
+	q.changed, q.renewedAt = false, time.Time{}
+	q.setTimer(min(d, q.untilPoll(time.Now())), what)
 }
 
 func (q *queue) untilPoll(last time.Time) time.Duration {
@@ -114,12 +106,12 @@ func (q *queue) timerFired() {
 func (q *queue) takeDueAction() action {
 	q.room.mu.Lock()
 	defer q.room.mu.Unlock()
-	needsRefresh := q.listed && time.Since(q.triedAt) > listRefresh
+	needsRefresh := q.listed && q.rank == 0 && time.Since(q.triedAt) > listRefresh
 	switch {
 	case q.limit > 0 || q.onDue == nothing || time.Now().Before(q.dueAt):
 		return nothing
 	case q.onDue == letAsk || q.waiting.Len() == 0 || needsRefresh:
-		q.limit, q.refreshed = 1, q.onDue == probe && needsRefresh
+		q.limit = 1
 		q.signalFirst()
 		return letAsk
 	case q.probedAt.IsZero():

@@ -265,11 +265,11 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 	switch err := miss.Err; {
 	case errors.Is(err, fault.ErrBusy):
 		q.answered(fault.ErrBusy)
-		if isLeaving := t.overdue && q.waiting.Len() == 1; !isLeaving {
+		if isLeaving := t.overdue && q.waiting.Len() == 1 && q.asking == 0; !isLeaving {
 			q.refused(t, miss)
 		}
 		q.awaitRelease(miss.Refusal.Stands)
-		if !q.listed && q.mayRetake() { // it joins the list once its turn is over
+		if q.isToJoin() {
 			q.setTimer(time.Until(q.turnEnds), letAsk)
 		}
 	case q.listFailed(t, err):

@@ -178,14 +178,12 @@ func (t *Ticket) reasonToLeave() error {
 // sleep lets go of the Room's mutex until the queue has news, the wait is over or ctx
 // ends. It returns ctx's error.
 func (t *Ticket) sleep(ctx context.Context) error {
-	isOver := false
+	isOver := t.overdue
+	t.queue.hasOverdue = t.queue.hasOverdue || isOver
 	t.room.mu.Unlock()
 	defer func() {
 		t.room.mu.Lock()
-		if isOver {
-			t.overdue = true
-			t.queue.hasOverdue = true
-		}
+		t.overdue = isOver
 	}()
 	select {
 	case <-t.wake:

@@ -7,12 +7,18 @@ local function run()
   local before = redis.call('EXISTS', queue) == 1 and redis.call('PTTL', lock)
   local fate = drop(expire)
   if before then
-    local left = redis.call('PTTL', lock)
+    local left, wasFirst = redis.call('PTTL', lock), redis.call('LINDEX', queue, 0) == field
     if fate == GONE then
       leave()
     end
     if fate ~= GONE or left == -2 then
       announce(before, left)
+    elseif wasFirst then
+      -- Only the first waiter listens for the release of a holder without Fair.
+      local first = head()
+      if first then
+        wake(first)
+      end
     end
   end
   if fate == GONE then

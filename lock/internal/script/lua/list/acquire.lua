@@ -10,7 +10,7 @@
 -- optional: spare weight queue reserved
 
 local GRACE, SLOW_GRACE = 250, 1000 -- the ms for which the head may leave a free lock untaken
-local KEEP = 120000 -- the list's TTL; a waiter asks again before that is over
+local KEEP = 300000 -- the list's TTL; its head asks again before that is over
 local POLL = 1000 -- the ms for which the front may go without a look at the lock
 -- The front of a mutex's list may be this much longer than the list. A client that unlocks
 -- and locks again is then in it at once, and has the same head start as an outsider that does.

@@ -51,15 +51,21 @@ func (m *Mutex) acquire(ctx context.Context, maxWait time.Duration, detached scr
 	return held, nil
 }
 
-// minAnswerWait is how long Redis has to answer, however short the [MaxWait].
-const minAnswerWait = time.Second
+const (
+	// minAnswerWait is how long Redis has to answer, however short the [MaxWait].
+	minAnswerWait = time.Second
+	// lastAnswerWait is how long it has for a try that is in flight when the MaxWait ends.
+	// Without it, a caller that was unlucky in its timing would be told of an outage.
+	lastAnswerWait = 100 * time.Millisecond
+)
 
 // take acquires m, within the bound that a MaxWait sets on the whole call.
 func (m *Mutex) take(ctx context.Context, maxWait time.Duration, detached script.ID) (hold single.Hold, err error) {
 	if m.maxWait == wait.Forever {
 		return m.takeUnbounded(ctx, maxWait, detached)
 	}
-	bounded, cancel := context.WithTimeout(ctx, max(m.maxWait, minAnswerWait))
+	deadline := time.Now().Add(max(m.maxWait, minAnswerWait-lastAnswerWait)).Add(lastAnswerWait)
+	bounded, cancel := context.WithDeadline(ctx, deadline)
 	defer single.CancelOrAbandon(cancel, &hold)
 	hold, err = m.takeUnbounded(bounded, maxWait, detached)
 	if !errors.Is(err, context.DeadlineExceeded) || errors.Is(ctx.Err(), context.DeadlineExceeded) || bounded.Err() == nil {

@@ -76,7 +76,7 @@ func Weight(n int) Option {
 }
 
 // MaxWait bounds the whole of Lock. If the lock is still busy after d, the error is
-// [ErrBusy]. If Redis has not answered by d, or by 1 s if that is later, it is
+// [ErrBusy]. If Redis has not answered 0.1 s after d, or by 1 s if that is later, it is
 // [ErrUnavailable]. Unlike a context's deadline, it does not bound the function given
 // to Do. At 0 or less, Lock does not wait for a busy lock.
 func MaxWait(d time.Duration) Option {

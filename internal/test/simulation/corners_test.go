@@ -2,6 +2,9 @@ package simulation
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -86,6 +89,92 @@ func TestCallerThatJoinsBehindAnAbandonedTryIsWoken(t *testing.T) {
 		harness.Release(w, h)
 		w.wantTook("the wait for a free permit", 0, pollPeriod, func() { late.Held(w) })
 	})
+}
+
+// One try is refused after its caller's MaxWait, while another is in flight, whose caller then gives up.
+func TestCallerThatJoinsBehindAnOverdueRefusalIsWoken(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		p, other := w.process(), w.process().Semaphore(name, 4)
+		m := p.Semaphore(name, 4)
+		harness.Release(w, w.take(m))
+		time.Sleep(time.Second)
+		p.slow(5 * time.Millisecond)
+		for range 2 {
+			harness.Wait(w.Context(), m)
+			time.Sleep(time.Millisecond)
+		}
+		overdue := harness.Wait(w.Context(), p.Semaphore(name, 4, lock.MaxWait(time.Millisecond)))
+		for p.Stats().Acquired < 3 {
+			time.Sleep(latency)
+		}
+		holds := []*lock.Held{w.take(other), w.take(other)}
+		time.Sleep(2 * time.Millisecond)
+		abandoned := harness.Wait(w.Context(), m)
+		harness.WantErr(w, overdue.Err(w), lock.ErrBusy)
+		late := harness.Wait(w.Context(), m)
+		time.Sleep(latency)
+		abandoned.Abandon(w)
+		time.Sleep(time.Second)
+		for _, h := range holds {
+			harness.Release(w, h)
+		}
+		w.wantTook("the wait for a free permit", 0, pollPeriod, func() { late.Held(w) })
+	})
+}
+
+func TestACrowdWhoseMaxWaitEndsIsToldBusy(t *testing.T) {
+	for label, open := range map[string]opener{
+		"mutex":     mutex("a"),
+		"semaphore": semaphore("a", 16),
+		"any": func(p *process, opts ...lock.Option) *lock.Mutex {
+			return lock.Any(p.Mutex("a", opts...), p.Mutex("b"))
+		},
+		"all": func(p *process, opts ...lock.Option) *lock.Mutex {
+			return lock.All(p.Mutex("a", opts...), p.Mutex("b"))
+		},
+	} {
+		for _, maxWait := range []time.Duration{100 * time.Millisecond, time.Second} {
+			t.Run(fmt.Sprint(label, " ", maxWait), func(t *testing.T) {
+				simulate(t, 1, func(w *world) {
+					const callers = 2000
+					m := open(w.processAt(time.Millisecond), lock.MaxWait(maxWait))
+					var wrong, late atomic.Int64
+					harness.InParallel(w, callers, func(i int) error {
+						time.Sleep(time.Duration(i) * 317 * time.Microsecond)
+						began := time.Now()
+						err := holdOnce(w.Context(), m, time.Duration(10_000+i*7919%30_000)*time.Microsecond, func() {})
+						if err != nil && !errors.Is(err, lock.ErrBusy) && wrong.Add(1) == 1 {
+							w.Log(err)
+						}
+						if time.Since(began) > maxWait+100*time.Millisecond {
+							late.Add(1)
+						}
+						return nil
+					})
+					harness.Equal(w, "callers with another error", 0, wrong.Load())
+					harness.Equal(w, "callers that returned late", 0, late.Load())
+				})
+			})
+		}
+	}
+}
+
+// A permit is free at the deadline, and an earlier caller is asking for it.
+func TestASemaphoresCallerWhoseMaxWaitEndsBetweenGrantsIsToldBusy(t *testing.T) {
+	for early := time.Millisecond; early < 10*time.Millisecond; early += time.Millisecond {
+		t.Run(fmt.Sprint(early), func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				p := w.processAt(time.Millisecond)
+				h := w.take(w.process().Semaphore(name, 2, lock.Weight(2)))
+				w.wait(p.Semaphore(name, 2))
+				w.wait(p.Semaphore(name, 2))
+				last := harness.Wait(w.Context(), p.Semaphore(name, 2, lock.MaxWait(2*time.Second)))
+				time.Sleep(2*time.Second - early)
+				harness.Release(w, h)
+				harness.WantErr(w, last.Err(w), lock.ErrBusy)
+			})
+		})
+	}
 }
 
 func TestWaitThatEndsOnceASilenceIsKnownIsNotBusy(t *testing.T) {

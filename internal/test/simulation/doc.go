@@ -2,13 +2,15 @@
 // on fake time, over a network in memory, against [memredis] servers.
 //
 // TestSeededFaults has several clients use every kind of lock while faults drawn
-// from a seed overlap, and checks the invariants throughout. The other tests set
-// up one case each, and check how long things take, which real time cannot.
+// from a seed overlap, and checks the invariants throughout. TestSeededWaiting
+// checks that waiters are woken and leave nothing behind. The other tests set up
+// one case each, and check how long things take, which real time cannot.
 //
 //	go test ./internal/test/simulation
 //	go test ./internal/test/simulation -run SeededFaults -v -faults 100000 -timeout 1h
 //	go test ./internal/test/simulation -run SeededFaults -v -faults 100000 -timeout 1h -failovers
 //	go test ./internal/test/simulation -run SeededFaults -seed 17 -count 20
+//	go test ./internal/test/simulation -run SeededWaiting -waits 10000
 //
 // An odd seed has a primary with one or two replicas, which clients find by DNS or
 // through three sentinels. Replicas lag and resync, servers restart from older

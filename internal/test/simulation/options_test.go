@@ -240,7 +240,7 @@ func TestMaxWaitBoundsTheWholeCall(t *testing.T) {
 						for _, l := range p.links {
 							defer begin(l)()
 						}
-						w.wantTook("Lock", 0, max(maxWait, time.Second)+moment, func() {
+						w.wantTook("Lock", 0, max(maxWait+100*time.Millisecond, time.Second)+moment, func() {
 							_, err := k.open(p, lock.MaxWait(maxWait)).Lock(w.Context())
 							wantUnavailable(w, err)
 						})

@@ -354,6 +354,24 @@ func TestDeadSharerGoesWhenItsOwnLeaseEnds(t *testing.T) {
 	})
 }
 
+// The near server has the hold of a process that died in the middle of a round.
+func TestQuorumIsTakenThoughOnlyItsNearestMemberIsBusy(t *testing.T) {
+	simulate(t, 3, func(w *world) {
+		p, dead := w.process(), w.process()
+		p.links[1].slow(10 * time.Millisecond)
+		p.links[2].slow(10 * time.Millisecond)
+		harness.Release(w, w.take(quorum(p)))
+		time.Sleep(time.Second)
+		w.take(dead.Mutex("quorum"))
+		dead.die()
+		harness.Release(w, w.take(quorum(p)))
+		time.Sleep(time.Second)
+		w.wantTook("Lock", 0, pollPeriod, func() {
+			harness.Must(w, holdOnce(w.Context(), quorum(p), 0, func() {}))
+		})
+	})
+}
+
 func TestQuorumDoesNotWaitForADarkServer(t *testing.T) {
 	for dark := range 3 {
 		simulate(t, 3, func(w *world) {

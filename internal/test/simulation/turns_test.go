@@ -3,8 +3,6 @@ package simulation
 import (
 	"context"
 	"fmt"
-	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -134,6 +132,11 @@ func (r *rotation) finish() {
 	r.stop()
 	r.callers.Wait()
 	w.wantNoKeysAfter(pollPeriod + 20*moment)
+	w.wantNoChannels()
+}
+
+func (w *world) wantNoChannels() {
+	w.Helper()
 	w.locked(func() {
 		channels := slices.DeleteFunc(w.servers[0].Channels(), func(c string) bool { return c == "__redis__:invalidate" })
 		harness.Equal(w, "channels", "", strings.Join(channels, " "))
@@ -267,6 +270,40 @@ func TestTheFirstWaiterCannotHoldUpTheOthers(t *testing.T) {
 	}
 }
 
+func TestTwoCrashedWaitersDelayTheThirdBriefly(t *testing.T) {
+	for idle := 80 * time.Second; idle <= 110*time.Second; idle += 5 * time.Second {
+		t.Run(fmt.Sprint(idle), func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				holder, a, b := w.take(w.process().Mutex(name)), w.process(), w.process()
+				w.wait(a.Mutex(name))
+				w.wait(b.Mutex(name))
+				third := w.wait(w.process().Mutex(name))
+				time.Sleep(idle)
+				a.die()
+				b.die()
+				w.wantTook("the third waiter's grant", 0, 2*1500*time.Millisecond, func() {
+					harness.Release(w, holder)
+					third.Held(w)
+				})
+			})
+		})
+	}
+}
+
+func TestAFairWaiterThatGivesUpBehindAPlainHolderDelaysNobody(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		holder := w.take(w.process().Mutex(name))
+		first := w.wait(w.process().Mutex(name, lock.Fair()))
+		second := w.wait(w.process().Mutex(name, lock.Fair()))
+		first.Abandon(w)
+		time.Sleep(moment)
+		w.wantTook("the second waiter's grant", 0, moment, func() {
+			harness.Release(w, holder)
+			second.Held(w)
+		})
+	})
+}
+
 func TestACallerThatFollowsOneWhoGaveUpTakesANewPlace(t *testing.T) {
 	everyListedKind(t, func(w *world, open opener) {
 		holder, p := w.take(open(w.process())), w.process()
@@ -279,6 +316,41 @@ func TestACallerThatFollowsOneWhoGaveUpTakesANewPlace(t *testing.T) {
 			harness.Release(w, holder)
 			holder = waiter.Held(w)
 		}
+	})
+}
+
+// The first caller waits for longer than its client remembers contention.
+func TestACallerThatFollowsALongWaitJoinsTheList(t *testing.T) {
+	everyListedKind(t, func(w *world, open opener) {
+		holder, p := w.take(open(w.process())), w.processAt(2*far)
+		ctx, cancel := context.WithTimeout(w.Context(), 2*time.Second)
+		defer cancel()
+		_, err := open(p).Lock(ctx)
+		harness.WantErr(w, err, lock.ErrBusy)
+		early := harness.Wait(w.Context(), open(p))
+		time.Sleep(2 * time.Second)
+		r := w.rotate(2*time.Second, open(w.process()), open(w.process()))
+		time.Sleep(2 * time.Second)
+		harness.Release(w, holder)
+		time.Sleep(5 * time.Minute)
+		passed := r.count()
+		r.stop()
+		r.callers.Wait()
+		harness.Release(w, early.Held(w))
+		harness.Equal(w, "grants to later callers", 0, passed)
+	})
+}
+
+func TestAWaiterWhoseSubscriptionIsSlowJoinsTheList(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.take(w.process().Mutex("rw"))
+		p := w.process()
+		slow := p.once(toServer, "SUBSCRIBE", delay(1500*time.Millisecond))
+		waiter := w.wait(p.Mutex("rw"))
+		defer waiter.Abandon(w)
+		time.Sleep(time.Minute)
+		w.wantStruck(slow)
+		harness.Equal(w, "clients in the list", 1, w.redis("ZCARD", waitList).Int)
 	})
 }
 
@@ -301,30 +373,6 @@ func TestACallerThatGivesUpDuringATryLeavesTheList(t *testing.T) {
 				harness.Release(w, holder)
 				w.wantNoKeysAfter(0)
 			})
-		})
-	}
-}
-
-func TestCallersThatStopAtAnyInstantLeaveNothing(t *testing.T) {
-	kinds := maps.Clone(listedKinds)
-	kinds["fair"], kinds["three permits"] = mutex("rw", lock.Fair()), semaphore("rw", 3)
-	for label, open := range kinds {
-		t.Run(label, func(t *testing.T) {
-			t.Parallel()
-			for seed := range uint64(20) {
-				simulate(t, 1, func(w *world) {
-					random := rand.New(rand.NewPCG(seed, 0))
-					var mutexes []*lock.Mutex
-					for range 4 {
-						p := w.processAt(latency * time.Duration(1+random.IntN(10)))
-						mutexes = append(mutexes, slices.Repeat([]*lock.Mutex{open(p)}, 1+random.IntN(3))...)
-					}
-					r := w.rotate(time.Duration(random.IntN(4))*time.Millisecond, mutexes...)
-					r.await(1 + random.IntN(20))
-					time.Sleep(time.Duration(random.IntN(10)) * latency)
-					r.finish()
-				})
-			}
 		})
 	}
 }
@@ -428,16 +476,17 @@ func TestIdleWaitersKeepTheirOrderQuietly(t *testing.T) {
 		for range waiters {
 			queue = append(queue, w.wait(open(w.process())))
 		}
+		time.Sleep(defaultLease) // by when each has begun to track the key
 		commands = w.commands("EVAL", "PTTL")
 		time.Sleep(idle)
-		// A mutex's waiter looks once for each renewal, and keeps the list alive. Others poll.
+		// A mutex's waiter looks once for each renewal, and the head keeps the list alive. Others poll.
 		period := pollPeriod
 		if status, _ := open(w.process()).Status(w.Context()); status.Kind == lock.KindMutex {
 			period = defaultLease / 3
 		}
 		each := float64(commands()-holders) / waiters / float64(idle/period)
 		if w.Logf("%.2f commands each %v", each, period); each > 1.02 {
-			w.Error("want at most 1")
+			w.Error("want at most 1.02")
 		}
 		for _, waiter := range queue {
 			harness.Release(w, holder)

@@ -35,7 +35,7 @@ const (
 	defaultTimeout = 3 * time.Second
 	pollPeriod     = time.Second
 	waiterTimeout  = 5 * time.Second
-	waitListLife   = 2 * time.Minute        // after the last try
+	waitListLife   = 5 * time.Minute        // after the last try
 	permitLife     = 3 * time.Second        // how long the authority's word is good for
 	firstUseWait   = 400 * time.Millisecond // for a client that knew a new server's predecessor
 

@@ -45,6 +45,8 @@ const (
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(800) // the heap is small, and Lua makes much garbage
+	// A sync.Pool keeps its client for one more collection, so the heap would grow with each.
+	debug.SetMemoryLimit(1 << 30)
 	redistest.Main(m)
 }
 

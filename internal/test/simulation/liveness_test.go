@@ -52,21 +52,33 @@ func TestSeededWaiting(t *testing.T) {
 	for seed := range *waitingSeeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			simulate(t, 1, func(w *world) {
-				random := rand.New(rand.NewPCG(uint64(seed), 0))
-				b := &bustle{
-					world: w, mix: mixes[seed%len(mixes)], network: roughness(seed/len(mixes)) % roughnesses,
-					scales: 2 + random.IntN(len(timeScales)-1),
-				}
-				b.run(random)
-				time.Sleep(2 * waiterTimeout)
-				if b.network != cutting { // or else a request to leave may have been lost
-					w.wantNoKeysAfter(0)
-				}
-				w.wantNoChannels()
-			})
+			runBustle(t, seed)
 		})
 	}
+}
+
+// In about one run in five of this seed, a semaphore refuses one of a client's two tries and
+// then grants the other, which takes the client out of the list. The replies swap places.
+func TestARefusalThatAGrantOvertookDoesNotStallItsCaller(t *testing.T) {
+	for range 20 {
+		runBustle(t, 18653)
+	}
+}
+
+func runBustle(t *testing.T, seed int) {
+	simulate(t, 1, func(w *world) {
+		random := rand.New(rand.NewPCG(uint64(seed), 0))
+		b := &bustle{
+			world: w, mix: mixes[seed%len(mixes)], network: roughness(seed/len(mixes)) % roughnesses,
+			scales: 2 + random.IntN(len(timeScales)-1),
+		}
+		b.run(random)
+		time.Sleep(2 * waiterTimeout)
+		if b.network != cutting { // or else a request to leave may have been lost
+			w.wantNoKeysAfter(0)
+		}
+		w.wantNoChannels()
+	})
 }
 
 // bustle is one run of TestSeededWaiting.

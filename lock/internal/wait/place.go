@@ -144,6 +144,7 @@ func (q *queue) refused(t *Ticket, miss lease.Miss) {
 func (q *queue) served(t *Ticket) {
 	if t.isListed {
 		q.listed, q.rank, q.joinedAt = false, 0, time.Time{}
+		q.calledTo = 0 // another try's refusal may be older than this, and its rank then void
 		q.turnEnds = time.Now().Add(turn)
 	}
 }

@@ -38,26 +38,33 @@ func (g *Group) takeAny(ctx context.Context, maxWait time.Duration) (single.Hold
 		members[0], members[i] = members[i], members[0]
 	}
 
-	hold, missed := g.takeInLine(ctx, members, b)
+	known := g.knownToCrowd(ctx)
+	if b.left() == 0 || known == nil {
+		hold, missed := tryAny(ctx, members)
+		if hold != nil || ctx.Err() != nil || b.left() == 0 || !missed.isWorthWaiting() {
+			return g.outcome(ctx, hold, missed)
+		}
+		known = &missed
+	}
+	return g.whileOpen(ctx, func(ctx context.Context) (single.Hold, error) {
+		hold, missed := g.awaitInLine(ctx, members, b, known)
+		return g.outcome(ctx, hold, missed)
+	})
+}
+
+func (g *Group) outcome(ctx context.Context, hold single.Hold, missed misses) (single.Hold, error) {
 	if hold == nil {
 		return nil, g.first().WrapErr(fault.Interrupted(ctx, missed.err()))
 	}
 	return hold, nil
 }
 
-// takeInLine tries members, and then waits for them behind the client's earlier callers.
-func (g *Group) takeInLine(ctx context.Context, members []Member, b budget) (single.Hold, misses) {
+// awaitInLine waits for members behind the client's earlier callers. known is why it must.
+func (g *Group) awaitInLine(ctx context.Context, members []Member, b budget, known *misses) (single.Hold, misses) {
 	line, leave := g.joinLine(ctx)
 	defer leave()
+	line.known.Store(known)
 	isCrowded := line.isCrowded(g)
-	if b.left() == 0 || !isCrowded {
-		hold, missed := tryAny(ctx, members)
-		if hold != nil || ctx.Err() != nil || b.left() == 0 || !missed.isWorthWaiting() {
-			return hold, missed
-		}
-		line.known.Store(&missed)
-		isCrowded = line.isCrowded(g)
-	}
 	var seat int
 	select {
 	case seat = <-line.seats:

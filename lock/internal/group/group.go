@@ -26,28 +26,37 @@ type Member struct {
 }
 
 // Take acquires m. If it is busy, Take waits for up to maxWait.
-func (m Member) Take(ctx context.Context, maxWait time.Duration) (hold single.Hold, err error) {
+func (m Member) Take(ctx context.Context, maxWait time.Duration) (single.Hold, error) {
 	if m.Group == nil {
 		return reentry.Take(ctx, m.Lock, maxWait, script.ID{})
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, m.WrapErr(err)
 	}
+	g := m.Group
+	if g.policy == oneMember { // it calls whileOpen only if it must wait
+		return g.take(g, ctx, maxWait)
+	}
+	return g.whileOpen(ctx, func(ctx context.Context) (single.Hold, error) { return g.take(g, ctx, maxWait) })
+}
+
+// whileOpen calls take with a context that also ends when any of g's clients closes. While
+// take waits for one client's member, it would not see that another has closed.
+func (g *Group) whileOpen(ctx context.Context, take func(context.Context) (single.Hold, error)) (hold single.Hold, err error) {
 	shield, cancel := context.WithCancel(ctx)
 	defer single.CancelOrAbandon(cancel, &hold)
 	// Ending a context calls methods of its parent. This one's parent is not the user's, so
 	// any goroutine may end it.
-	whileOpen, stop := context.WithCancel(shield)
+	open, stop := context.WithCancel(shield)
 	defer stop()
-	if !m.isOwned(ctx) { // an owner may enter again during a shutdown
-		// While it waits for one client's member, it would not see that another has closed.
-		for _, c := range m.Group.clients {
+	if !(Member{Group: g}).isOwned(ctx) { // an owner may enter again during a shutdown
+		for _, c := range g.clients {
 			defer context.AfterFunc(c.Open, stop)()
 		}
 	}
-	hold, err = m.Group.take(m.Group, whileOpen, maxWait)
-	if errors.Is(err, context.Canceled) && whileOpen.Err() != nil && ctx.Err() == nil {
-		err = m.WrapErr(conn.ErrClosed)
+	hold, err = take(open)
+	if errors.Is(err, context.Canceled) && open.Err() != nil && ctx.Err() == nil {
+		err = g.first().WrapErr(conn.ErrClosed)
 	}
 	return hold, err
 }

@@ -43,12 +43,30 @@ func (g *Group) joinLine(ctx context.Context) (_ *line, leave func()) {
 		}
 		return l, func() {}
 	}
-	for l := range (Member{Group: g}).Singles {
-		if reentry.HasName(ctx, l) {
-			return newLine()
-		}
+	if g.isNameHeldBy(ctx) {
+		return newLine()
 	}
 	return single.Share(g.first().Client, g.fingerprint(), newLine)
+}
+
+// knownToCrowd returns what the line that the caller would join has learnt, if that is
+// crowded. Otherwise it returns nil.
+func (g *Group) knownToCrowd(ctx context.Context) *misses {
+	l, exists := single.Shared[*line](g.first().Client, g.fingerprint())
+	if !exists || !l.isCrowded(g) || g.isNameHeldBy(ctx) {
+		return nil
+	}
+	return l.known.Load()
+}
+
+// isNameHeldBy reports whether the caller holds the name of one of g's locks.
+func (g *Group) isNameHeldBy(ctx context.Context) bool {
+	for l := range (Member{Group: g}).Singles {
+		if reentry.HasName(ctx, l) {
+			return true
+		}
+	}
+	return false
 }
 
 // isCrowded reports whether a newcomer is to go by what those ahead of it have learnt, and

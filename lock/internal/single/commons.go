@@ -39,3 +39,14 @@ func Share[K comparable, V any](c *Client, key K, create func() (_ V, dispose fu
 		shared.dispose()
 	}
 }
+
+// Shared returns the value that c's callers now share under key, if there is one.
+func Shared[V any, K comparable](c *Client, key K) (value V, exists bool) {
+	cs := &c.commons
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if shared := cs.values[key]; shared != nil {
+		return shared.value.(V), true
+	}
+	return value, false
+}

@@ -161,6 +161,7 @@ func (p *pool) complete(cn *connection, err error) *connection {
 	if b.redirect != 0 {
 		if b.tracking.Kind == resp.Simple {
 			cn.tracksTo = b.redirect
+			cn.tracks.Store(true)
 		}
 		p.node.subscriber.tracked(cn.tracksTo != 0)
 	}

@@ -247,6 +247,11 @@ func (b *beat) useMarker(stored storedMarker, err error) error {
 		b.client.warnOnce("the key "+MarkerKey+" is refused, so only clients that see a restart or failover pause for it", err)
 	}
 	b.stored, b.Marker, b.Now = stored, stored.decode(), b.client.at(time.Now())
+	if b.view.Mode != Sentinel {
+		// This client knows no epoch. If it took a Sentinel client's marker for another term's,
+		// the two would restart the pause for ever.
+		b.Marker.Term.Epoch = 0
+	}
 	if b.Private = b.key == ""; b.Private {
 		b.Marker = b.memory.marker
 		b.Marker.Age += b.Now - b.memory.markerAt

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/conn/internal/topology"
@@ -23,6 +24,7 @@ type connection struct {
 	server   topology.Server // what the server then said of itself
 	nodeID   string          // the server's, in a cluster
 	tracksTo int64           // the client to which the server reports changes to what it reads
+	tracks   atomic.Bool     // it has had tracking on; the server forgets those reads when it closes
 	used     time.Time       // when its last exchange began
 
 	recording bool   // what is read is kept in record
@@ -55,6 +57,9 @@ func (n *node) open() (*connection, error) {
 	cn.close = end
 	context.AfterFunc(life, func() {
 		_ = raw.SetDeadline(time.Now()) // ends a read even if Close is slow
+		if cn.tracks.Load() && n.ctx.Err() == nil {
+			c.config.Changed("")
+		}
 		_ = raw.Close()
 	})
 	if err := n.login(ctx, cn); err != nil {

@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/resp"
@@ -143,6 +144,8 @@ func (s *subscriber) clientID(cn *connection) (int64, error) {
 
 // serve reads cn until it fails.
 func (s *subscriber) serve(cn *connection) {
+	var writer sync.WaitGroup
+	defer writer.Wait() // or it could take commands that are meant for the next connection
 	defer cn.close()
 	c := s.node.client
 	id, err := s.clientID(cn)
@@ -161,11 +164,12 @@ func (s *subscriber) serve(cn *connection) {
 	}
 	s.subscribeLocked(len(c.topics))
 	c.mu.Unlock()
-	c.goroutines.Go(func() { s.write(ctx, cn) })
+	writer.Go(func() { s.write(ctx, cn) })
 
 	for {
 		message, err := cn.read()
-		if err != nil || Code(message.Err()) == "NOAUTH" {
+		// BUSY does not say which command it refuses, so only a new connection is in a known state.
+		if code := Code(message.Err()); err != nil || code == "NOAUTH" || code == "BUSY" {
 			break
 		}
 		_ = cn.socket.SetReadDeadline(time.Time{}) // until the next PING

@@ -9,7 +9,8 @@ import (
 )
 
 // Status reads the lock from Redis, whichever kind holds the name. For a key
-// that is not a lock, the error is [ErrNotLock].
+// that is not a lock, the error is [ErrNotLock]. For a [Quorum] that may be
+// held on members that did not answer, it is [ErrUnavailable].
 func (m *Mutex) Status(ctx context.Context) (Status, error) { return m.inspect(ctx, inspect.Read) }
 
 // Revoke tells the lock's holders to stop, and returns once each has unlocked or
@@ -17,6 +18,7 @@ func (m *Mutex) Status(ctx context.Context) (Status, error) { return m.inspect(c
 // holder. Their contexts end with [ErrLost] and [ErrRevoked]. What is left of a
 // [MinHold] is dropped, unless its holder never unlocks. It returns what it revoked.
 //
+// During a quarantine it waits for that to end, since Redis may have lost a holder.
 // If ctx ends first, the revocation stands. A Java holder cannot be told, so then
 // nothing is done, and the error matches errors.ErrUnsupported.
 func (m *Mutex) Revoke(ctx context.Context) (Status, error) { return m.inspect(ctx, inspect.Revoke) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -168,4 +169,115 @@ func breakBusyLease(w *world, breakIt func(*lock.Mutex, context.Context) (lock.S
 	if losses > 3 {
 		w.Errorf("%d holds were lost", losses)
 	}
+}
+
+var sharedKinds = map[string]opener{"reader": reader, "semaphore": semaphore("permit", 100)}
+
+func TestForceUnlockBreaksAStuckHolderAmongBriefOnes(t *testing.T) {
+	for label, open := range sharedKinds {
+		t.Run(label, func(t *testing.T) {
+			failures := 0
+			for range 10 {
+				simulate(t, 1, func(w *world) {
+					p, operator := w.process(), w.process()
+					operator.slow(10 * time.Millisecond)
+					w.take(open(w.process()))
+					ctx, cancel := context.WithCancel(w.Context())
+					var callers sync.WaitGroup
+					for range 20 {
+						callers.Go(func() {
+							for ctx.Err() == nil {
+								_ = open(p).Do(ctx, func(context.Context) error {
+									time.Sleep(20*time.Millisecond + rand.N(10*time.Millisecond))
+									return nil
+								})
+							}
+						})
+					}
+					time.Sleep(50 * time.Millisecond)
+					if _, err := open(operator).ForceUnlock(w.Context()); err != nil {
+						failures++
+						w.Log(err)
+					}
+					cancel()
+					callers.Wait()
+				})
+			}
+			harness.Equal(t, "failures", 0, failures)
+		})
+	}
+}
+
+func TestRepeatedForceUnlockLeavesNoHolderThatItReports(t *testing.T) {
+	for label, open := range sharedKinds {
+		t.Run(label, func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				operator := w.process()
+				stuck := w.take(open(w.process()))
+				var brief []*lock.Held
+				for p := w.process(); len(brief) < 50; {
+					brief = append(brief, w.take(open(p)))
+				}
+				lost := operator.once(toServer, "force", drop)
+				time.AfterFunc(time.Second, func() {
+					for _, h := range brief {
+						_ = h.Unlock()
+					}
+				})
+				_, err := open(operator).ForceUnlock(w.Context())
+				harness.Must(w, err)
+				w.wantStruck(lost)
+				time.Sleep(defaultLease)
+				harness.WantErr(w, stuck.Err(), lock.ErrLost)
+			})
+		})
+	}
+}
+
+func TestWaitFreeOfAnyDoesNotWaitForAServerThatIsAway(t *testing.T) {
+	simulate(t, 2, func(w *world) {
+		p := w.process()
+		h := w.take(w.process().Mutex("a"))
+		defer p.links[1].stall(toServer)()
+		time.AfterFunc(20*time.Second, func() { _ = h.Unlock() })
+		w.wantTook("WaitFree", 20*time.Second, 22*time.Second, func() {
+			harness.Must(w, lock.Any(p.clients[0].Mutex("a"), p.clients[1].Mutex("b")).WaitFree(w.Context()))
+		})
+	})
+}
+
+func TestWaitFreeReportsAnOutageThatTheClientHasNoticed(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		p := w.process()
+		w.take(w.process().Mutex(name))
+		ctx, cancel := context.WithTimeout(w.Context(), 8*time.Second)
+		defer cancel()
+		time.AfterFunc(time.Second, func() { p.stall(toServer) })
+		waiter := harness.Wait(ctx, p.Mutex(name))
+		err := p.Mutex(name).WaitFree(ctx)
+		harness.WantErr(w, waiter.Err(w), lock.ErrUnavailable)
+		harness.WantErr(w, err, lock.ErrUnavailable, context.DeadlineExceeded)
+	})
+}
+
+// The holder has two members of three, and the observer cannot reach one of those.
+func TestHeldQuorumIsNotReportedAsFree(t *testing.T) {
+	simulate(t, 3, func(w *world) {
+		p, observer := w.process(), w.process()
+		heal := p.links[0].refuse()
+		h := w.take(quorum(p))
+		time.Sleep(10 * time.Second)
+		heal()
+		time.AfterFunc(5*time.Second, observer.links[1].refuse())
+		if s, err := quorum(observer).Status(w.Context()); err == nil && !s.Locked() {
+			w.Error("Status says that it is free")
+		}
+		for s, err := range quorum(observer).Watch(w.Context()) {
+			if harness.Must(w, err); !s.Locked() {
+				w.Error("Watch says that it is free")
+			}
+			break
+		}
+		harness.Must(w, h.Err())
+	})
 }

@@ -51,6 +51,7 @@ type lookout struct {
 
 // look is one reading of a lock.
 type look struct {
+	lock     *single.Lock
 	hasBegun bool                  // lookout.mu guards it
 	outage   atomic.Pointer[error] // the last failure that was retried
 	view     outcome[view]
@@ -74,17 +75,27 @@ type outcome[V any] struct {
 	err   error
 }
 
-// wait returns the outcome of one of k's reads, unless ctx ends first.
+// wait returns the outcome of one of k's reads, unless ctx ends first or the server is known
+// to be away. The read itself goes on.
 func (o *outcome[V]) wait(ctx context.Context, k *look) (none V, _ error) {
-	select {
-	case <-o.done:
-		return o.value, o.err
-	case <-ctx.Done():
+	for {
+		select {
+		case <-o.done:
+			return o.value, o.err
+		case <-ctx.Done():
+		case <-time.After(poll):
+		}
+		isAway := k.lock.Client.Conn.Unreachable(k.lock.Key) > 0
+		var outage error
+		if retried := k.outage.Load(); retried != nil {
+			outage = *retried
+		} else if isAway {
+			outage = conn.ErrNoAnswer
+		}
+		if isAway || ctx.Err() != nil {
+			return none, fault.Interrupted(ctx, outage)
+		}
 	}
-	if outage := k.outage.Load(); outage != nil {
-		return none, fault.Interrupted(ctx, *outage)
-	}
-	return none, ctx.Err()
 }
 
 // reading returns the context for k's reads.
@@ -144,7 +155,7 @@ func (o *lookout) look() *look {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.latest == nil || o.latest.isOver() {
-		k := new(look)
+		k := &look{lock: o.lock}
 		k.view.done, k.status.done = make(chan struct{}), make(chan struct{})
 		o.latest = k
 		time.AfterFunc(time.Until(o.pace.next()), func() {

@@ -85,7 +85,10 @@ func ForceUnlock(ctx context.Context, m group.Member) (Status, error) {
 	})
 }
 
+// force deletes the key on condition that one of the holders that it has read is still there.
+// Others may come and go, so it names the one that it has known for longest.
 func force(ctx context.Context, l *single.Lock) (Status, error) {
+	var oldest []script.Holder
 	for range 10 {
 		snapshot, s, err := readChosen(ctx, l)
 		if err != nil || !s.isLocked() {
@@ -95,20 +98,39 @@ func force(ctx context.Context, l *single.Lock) (Status, error) {
 		if l.OnlyHolder != "" { // the key is not deleted, since others may have joined
 			return s, remove(ctx, l, &snapshot, holders)
 		}
+		if oldest = stillIn(&snapshot, oldest); len(oldest) == 0 {
+			oldest = holders
+		}
 		reply, err := ask(ctx, l, func(r *script.Request) *conn.Call {
-			if len(holders) > 0 { // or else only its eviction record is left
-				r.Other = holders[0].Field
+			if len(oldest) > 0 { // or else only its eviction record is left
+				r.Other = oldest[0].Field
 			}
 			return r.Force(snapshot.Mode)
 		})
 		if err != nil {
 			return s, err
 		}
-		if script.ParseForce(reply.Call) || reply.Repeated {
+		isBroken := script.ParseForce(reply.Call)
+		if !isBroken && reply.Repeated { // an earlier try may have broken it, and a newcomer taken it
+			if snapshot, err = readKey(ctx, l); err != nil {
+				return s, err
+			}
+			isBroken = len(stillIn(&snapshot, holders)) == 0
+		}
+		if isBroken {
 			return s, tidy(ctx, l, holders)
 		}
 	}
 	return Status{}, errors.New("not broken: the lock keeps changing hands")
+}
+
+// stillIn returns those of some earlier holders that s has, as they are now.
+func stillIn(s *script.Snapshot, earlier []script.Holder) []script.Holder {
+	names := make(map[string]bool, len(earlier))
+	for _, h := range earlier {
+		names[h.Name()] = true
+	}
+	return holdersIn(s, func(h script.Holder) bool { return names[h.Name()] })
 }
 
 // chooses reports whether l's options have it act on the holder with this ID.

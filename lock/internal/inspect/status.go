@@ -64,10 +64,20 @@ func (s Status) mayBeLocked(m group.Member) bool {
 
 // Read returns the status of a lock or a group.
 func Read(ctx context.Context, m group.Member) (Status, error) {
-	return visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
+	return survey(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
 		_, s, err := read(ctx, l)
 		return s, err
 	})
+}
+
+// survey is visit for a status that is to be shown. A quorum is not shown as free if the
+// members that did not answer could make it locked.
+func survey(ctx context.Context, m group.Member, f func(context.Context, *single.Lock) (Status, error)) (Status, error) {
+	s, err := visit(ctx, m, f)
+	if err == nil && !s.isLocked() && s.mayBeLocked(m) {
+		err = m.WrapErr(conn.ErrNoAnswer)
+	}
+	return s, err
 }
 
 // visit calls f on a single lock, or on all members of a group at once. When most of a

@@ -18,14 +18,14 @@ import (
 func Watch(ctx context.Context, m group.Member, yield func(Status) bool) error {
 	var last *Status
 	return observe(ctx, m, func(w *watcher) (done bool, _ error) {
-		seen, err := visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
+		seen, err := survey(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
 			v, err := w.look(ctx, l)
 			return v.summary, err
 		})
 		if err != nil || last != nil && sameHolders(*last, seen) {
 			return false, err
 		}
-		s, err := visit(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
+		s, err := survey(ctx, m, func(ctx context.Context, l *single.Lock) (Status, error) {
 			return w.lookouts[l].status(ctx)
 		})
 		if !sameHolders(s, seen) { // a member of a quorum may not have answered this time

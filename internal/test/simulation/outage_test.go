@@ -305,3 +305,27 @@ func TestContextBoundsShutdownWhileTheLogHangs(t *testing.T) {
 		wantPromptShutdown(w, p)
 	})
 }
+
+// A scheduled job is skipped on ErrBusy, although here nobody would have run it.
+func TestOwnUnansweredGrantIsNotBusy(t *testing.T) {
+	for label, open := range listedKinds {
+		for outage := 5 * time.Second; outage < 7*time.Second; outage += 500 * time.Millisecond {
+			t.Run(fmt.Sprint(label, " ", outage), func(t *testing.T) {
+				simulate(t, 1, func(w *world) {
+					p := w.process()
+					m := open(p)
+					harness.Release(w, w.take(m)) // which loads the scripts
+					grant := p.once(toClient, "rw", drop)
+					time.AfterFunc(moment, func() { time.AfterFunc(outage, p.refuse()) })
+					h, err := m.TryLock(w.Context())
+					w.wantStruck(grant)
+					for wantUnavailable(w, err); errors.Is(err, lock.ErrUnavailable); time.Sleep(moment) {
+						h, err = m.TryLock(w.Context())
+					}
+					harness.Must(w, err)
+					harness.Release(w, h)
+				})
+			})
+		}
+	}
+}

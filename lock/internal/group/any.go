@@ -139,7 +139,7 @@ func tryAny(ctx context.Context, members []Member) (hold single.Hold, missed mis
 // probe asks whether m's key exists. It returns nil where that would not show whether m is
 // busy, or would get no answer.
 func probe(m Member) *conn.Call {
-	if m.Group != nil || !m.Kind.Bare || !m.IsPresent() {
+	if m.Group != nil || !m.Kind.Bare || !m.IsPresent() || m.Client.Keeper.HasStray(m.Key) {
 		return nil
 	}
 	call := (&script.Request{Conn: m.Client.Conn, Key: m.Key}).Probe(conn.Plain)

@@ -98,6 +98,7 @@ type claim struct {
 	room   int // from the grant
 
 	needsCleanup bool       // Redis may have our field, or our place in a queue
+	isInDoubt    bool       // a try that was sent has failed, so it may have been granted
 	inFlight     *conn.Call // a try that has not ended
 	replacing    *Lease     // the lease whose place that try asks for, or nil
 }
@@ -125,6 +126,7 @@ func (c *claim) takeOver(ctx context.Context, turn Turn) (*Hold, Miss) {
 func (c *claim) try(ctx context.Context, turn Turn) (*Hold, Miss) {
 	l := c.lease
 	r := l.requestLocked(max(l.terms.Length, l.terms.MinHold))
+	mayMeetStray := !turn.Waits && l.keeper.HasStray(l.terms.Key)
 	call := c.newCall(&r, turn)
 	c.inFlight = call
 	l.keeper.conn.Start(ctx, call)
@@ -149,6 +151,9 @@ func (c *claim) try(ctx context.Context, turn Turn) (*Hold, Miss) {
 	case script.Busy:
 		if answer.Sweep {
 			l.keeper.journal.events.Post(Event{Kind: SweepWanted, Terms: l.terms})
+		}
+		if mayMeetStray { // the caller would take a refusal to mean that somebody has the lock
+			return nil, Miss{Err: conn.ErrNoAnswer}
 		}
 		return nil, Miss{Err: fault.ErrBusy, Refusal: answer, ID: r.ID}
 	case script.Spent:
@@ -191,6 +196,7 @@ func (c *claim) noteEffects(call *conn.Call, answer script.Answer, waits bool) {
 		c.needsCleanup = c.needsCleanup || waits && c.lease.terms.Kind.Registers
 	default:
 		c.needsCleanup = c.needsCleanup || !call.Sent.IsZero()
+		c.isInDoubt = c.isInDoubt || !call.Sent.IsZero() && conn.Transient(call.Err)
 	}
 	if c.replacing != nil {
 		c.replacing.replaced(call, answer.Verdict)
@@ -229,7 +235,7 @@ func (c *claim) undo(ctx context.Context, w Waiter) {
 	if c.inFlight == nil {
 		if c.needsCleanup {
 			l.beginRelease(0)
-			l.sendRelease()
+			c.cleanUp()
 			l.awaitRelease(ctx, l.cleanupTimeout())
 		}
 		return
@@ -241,9 +247,16 @@ func (c *claim) undo(ctx context.Context, w Waiter) {
 		rest.noteEffects(call, answer, true)
 		w.Abandoned(l.ID())
 		if rest.needsCleanup {
-			l.sendRelease()
+			rest.cleanUp()
 		} else {
 			l.skipRelease()
 		}
 	})
+}
+
+func (c *claim) cleanUp() {
+	if c.isInDoubt {
+		c.lease.markStray()
+	}
+	c.lease.sendRelease()
 }

@@ -35,8 +35,9 @@ type Keeper struct {
 	wheel    wheel.Wheel[*Lease]
 	alarm    *time.Timer
 	alarmAt  time.Duration
-	wallLead time.Duration // how far the wall clock was ahead of the monotonic one
-	releases int           // that have begun and are not over
+	wallLead time.Duration  // how far the wall clock was ahead of the monotonic one
+	releases int            // that have begun and are not over
+	strays   map[string]int // how many of those are of strays, by key
 	closed   bool
 	journal  journal
 }
@@ -44,7 +45,7 @@ type Keeper struct {
 // NewKeeper returns a Keeper whose fields in Redis begin with id, which must be
 // unique among all clients.
 func NewKeeper(policy *retry.Policy, id string, observer Observer) *Keeper {
-	k := &Keeper{conn: policy.Conn, retry: policy, id: id, alarmAt: never}
+	k := &Keeper{conn: policy.Conn, retry: policy, id: id, alarmAt: never, strays: map[string]int{}}
 	k.clock = clock{time.Now(), time.Time.UnixNano}
 	k.serials.seed = maphash.MakeSeed()
 	k.journal.events.Receive, k.journal.routine = observer.Observe, observer.Routine

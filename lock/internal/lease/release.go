@@ -32,6 +32,7 @@ type release struct {
 	giveUpAt  time.Duration // by then Redis has dropped the field anyway
 	failures  int
 	hasRecord bool
+	isStray   bool // it is counted in Keeper.strays
 	// mayHaveRun means that an earlier try or a replacement may have removed the field,
 	// so finding it gone is no loss.
 	mayHaveRun bool
@@ -81,6 +82,23 @@ func (l *Lease) releaseRequestLocked(now time.Duration) script.Request {
 	r := l.requestLocked(0)
 	r.Record, r.Linger = l.release.hasRecord, max(0, l.release.keepUntil-now)
 	return r
+}
+
+// markStray notes, until its release is over, that Redis may have granted l to a caller who
+// never learnt of it.
+func (l *Lease) markStray() {
+	k := l.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	l.release.isStray = true
+	k.strays[l.terms.Key]++
+}
+
+// HasStray reports whether key may be busy only with a grant to this client that nobody holds.
+func (k *Keeper) HasStray(key string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.strays[key] > 0
 }
 
 // sendRelease sends one try, and does not wait for its reply.
@@ -158,6 +176,11 @@ func (l *Lease) endReleaseLocked(outcome Released) {
 	r.wakeCallers()
 	k.wheel.Remove(&l.timer)
 	k.releases--
+	if key := l.terms.Key; r.isStray {
+		if k.strays[key]--; k.strays[key] == 0 {
+			delete(k.strays, key)
+		}
+	}
 	k.journal.released(l, outcome.Err)
 }
 

@@ -130,6 +130,7 @@ func TestDoctorFails(t *testing.T) {
 	h, redis := setUp(t, "maxmemory 1")
 	h.run("doctor").omits("holds").says(1, "FAIL lock", "fix: free some memory", "BROKEN A lock has one holder")
 	h.run("doctor", "--url", "redis://nobody:hunter2@"+redis.Addr).omits("hunter2").says(1, "FAIL server", "fix: give the right user")
+	h.run("doctor", "--url", "redis://:hunter2@"+redistest.Start(t).Addr).omits("hunter2").says(1, "FAIL server", "fix: give the right user")
 	redis.Kill()
 	h.run("doctor").says(1, "FAIL server", "refused")
 	h.run("doctor", "--json").says(1, `"verdict": "fail"`)

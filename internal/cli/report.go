@@ -83,7 +83,7 @@ func fixFor(err error) string {
 	switch code := conn.Code(err); {
 	case errors.As(err, new(misbehaviour)):
 		return "keep locks on one Redis or Valkey deployment, by an address that always leads to its primary"
-	case code == "NOAUTH" || code == "WRONGPASS":
+	case code == "NOAUTH" || code == "WRONGPASS" || strings.Contains(err.Error(), "login refused"):
 		return "give the right user and password, in the URL or with --user and --password-file"
 	case code == "NOPERM" || strings.Contains(err.Error(), "user executing the script") || strings.Contains(err.Error(), "ACL failure"):
 		return "grant the missing rights; if this user is limited to certain keys, give their start as --prefix"

@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
 	"slices"
 	"strconv"
@@ -245,6 +246,10 @@ func (r *runCommand) cannotStart(cause error) (int, error) {
 // lockAndRun reports a signal that came before the command started as if the
 // command had died of it.
 func (r *runCommand) lockAndRun(cfg lock.Config) (job.Result, error) {
+	// A message that nobody reads must not end the run. PIPE is caught, not ignored,
+	// because the command would inherit being ignored.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
 	// The guard starts while the lock is being taken.
 	prepared, err := job.Prepare(r.self)
 	if err != nil {

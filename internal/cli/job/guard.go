@@ -117,7 +117,7 @@ func (g *guard) run(l launch, orders *json.Decoder) Result {
 // awaitLeftovers returns when no process of the command is left. Its result is the
 // signal that asked them to end after the command had, or 0.
 func (g *guard) awaitLeftovers() syscall.Signal {
-	for waited := time.Duration(0); g.hasLeftovers(); waited += leftoverCheck {
+	for waited := time.Duration(0); g.hasLeftovers(waited%quietLinger == 0); waited += leftoverCheck {
 		g.mu.Lock()
 		g.outlived = true
 		ending := g.signalled || g.cut.Load()
@@ -273,13 +273,15 @@ func (g *guard) terminate() {
 	}
 }
 
-// hasLeftovers reports whether any process of the command remains.
-func (g *guard) hasLeftovers() bool {
+// hasLeftovers reports whether any process of the command remains. Only a thorough
+// look, which reads all of /proc, leaves out the zombies of a daemon.
+func (g *guard) hasLeftovers(thorough bool) bool {
 	for {
 		// A child that has ended keeps its group alive until it is reaped.
 		if pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); pid <= 0 {
 			childless := errors.Is(err, syscall.ECHILD)
-			return lives(g.group) || !childless && len(strayGroups(g.group)) > 0
+			isOver := !lives(g.group) || thorough && onlyZombies(g.group)
+			return !isOver || !childless && len(strayGroups(g.group)) > 0
 		}
 	}
 }

@@ -195,7 +195,7 @@ func (s *supervisor) supervise(reports <-chan report) (Result, error) {
 			case r.Event == exited:
 				hadTerminal = s.tty.reclaim(s.group)
 			case r.Event == lingering:
-				s.Lingering(r.Processes)
+				go s.Lingering(r.Processes) // a full pipe must not hold up the next deadline
 			case r.Event == finished:
 				r.Result.Interrupted = interrupted
 				r.Result.Keyboard = hadTerminal && !interrupted && r.Result.Signal == syscall.SIGINT

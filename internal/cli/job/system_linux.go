@@ -24,6 +24,7 @@ func dieWithParent(command *syscall.SysProcAttr) { command.Pdeathsig = syscall.S
 type process struct {
 	name                               string
 	parent, group, session, foreground int
+	ended                              bool // it only waits to be reaped
 }
 
 func readProcess(pid string) (process, error) {
@@ -40,6 +41,10 @@ func readProcess(pid string) (process, error) {
 	_, name, _ := strings.Cut(string(stat[:nameEnd]), "(")
 	p.name = strings.TrimSuffix(name, ")")
 	_, err = fmt.Sscan(string(stat[nameEnd:]), &state, &p.parent, &p.group, &p.session, &tty, &p.foreground)
+	// A process whose first thread has ended is shown as Z too.
+	const threads = 17
+	fields := strings.Fields(string(stat[nameEnd:]))
+	p.ended = state == "Z" && len(fields) > threads && fields[threads] == "1"
 	return p, err
 }
 
@@ -84,6 +89,22 @@ func family() (descendants []int, session map[int]process) {
 		descendants = append(descendants, children[descendants[i]]...)
 	}
 	return descendants, session
+}
+
+// onlyZombies reports whether all that is left of group has ended, and waits for a
+// parent in another session, which may never reap it.
+func onlyZombies(group int) (found bool) {
+	_, processes := family()
+	for _, p := range processes {
+		if p.group != group {
+			continue
+		}
+		if _, near := processes[p.parent]; near || !p.ended {
+			return false
+		}
+		found = true
+	}
+	return found
 }
 
 func descendants() (list []Process) {

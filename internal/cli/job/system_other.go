@@ -25,3 +25,5 @@ func foregroundGroup() int {
 func strayGroups(int) []int { return nil }
 
 func descendants() []Process { return nil }
+
+func onlyZombies(int) bool { return false }

@@ -448,6 +448,19 @@ func TestAllIsServedThoughEachMemberHasALongList(t *testing.T) {
 	})
 }
 
+func TestAClientRejoinsTheListSoonAfterItsSlotHasMoved(t *testing.T) {
+	everyListedKind(t, func(w *world, open opener) {
+		w.take(open(w.process()))
+		p := w.process()
+		hasStruck := refuseRequests(p.link, "TRYAGAIN Multiple keys request during rehashing of slot", 1, 1)
+		waiter := w.wait(open(p))
+		defer waiter.Abandon(w)
+		time.Sleep(2 * pollPeriod)
+		harness.Equal(w, "whether the try was refused", true, hasStruck())
+		harness.Equal(w, "clients in the list", 1, w.redis("ZCARD", waitList).Int)
+	})
+}
+
 func TestWaitersRejoinAListThatWasEvicted(t *testing.T) {
 	const clients = 6
 	everyListedKind(t, func(w *world, open opener) {

@@ -21,6 +21,8 @@ const (
 	headCheck = 250 * time.Millisecond
 	// avoidance is how long a client goes without a list that Redis has refused.
 	avoidance = 30 * time.Second
+	// moveAvoidance is the same while the list's slot is moving, which is usually brief.
+	moveAvoidance = 250 * time.Millisecond
 )
 
 // place is a queue's standing among other clients. It has two subscriptions. On its own
@@ -162,6 +164,9 @@ func (q *queue) listFailed(t *Ticket, err error) bool {
 		q.unsubscribeOwn()
 	}
 	q.avoidUntil = time.Now().Add(avoidance)
+	if !isRefusal {
+		q.avoidUntil = time.Now().Add(moveAvoidance)
+	}
 	return true
 }
 

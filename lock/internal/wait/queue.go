@@ -271,6 +271,8 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 		q.awaitRelease(miss.Refusal.Stands)
 		if q.isToJoin() {
 			q.setTimer(time.Until(q.turnEnds), letAsk)
+		} else if left := time.Until(q.avoidUntil); left > 0 && left <= moveAvoidance {
+			q.lookWithin(left, letAsk) // a probe would not rejoin the list
 		}
 	case q.listFailed(t, err):
 		q.limit = max(q.limit, 1)

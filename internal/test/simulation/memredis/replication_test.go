@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/redistest"
+	"github.com/holdfast/holdfast/internal/test/redistest/port"
 )
 
 // twin is a real server and a simulated one, to which the same things happen.
@@ -117,6 +118,9 @@ func TestReplicationAgreesWithARealServer(t *testing.T) {
 	if info, _ := a.real.Info("server"); strings.HasPrefix(info["redis_version"], "6.") {
 		t.Skip("before Redis 7, a primary that restarts forgets its history")
 	}
+	vacant, err := port.Reserve() // nothing listens there, so no sync can begin
+	harness.Must(t, err)
+	defer vacant.Release()
 	realIDs, fakeIDs := evidence{}, evidence{}
 	for _, step := range []struct {
 		what string
@@ -124,7 +128,7 @@ func TestReplicationAgreesWithARealServer(t *testing.T) {
 	}{
 		{"a first boot", func() { a.write("1") }},
 		{"a promotion before any sync", func() {
-			c.real.Must(t, "REPLICAOF", "127.0.0.1", strconv.Itoa(c.real.Port)) // itself, which never answers
+			c.real.Must(t, "REPLICAOF", "127.0.0.1", strconv.Itoa(vacant.Number))
 			c.fake.ReplicaOf(c.fake)
 			c.promote()
 		}},

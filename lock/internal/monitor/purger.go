@@ -12,7 +12,8 @@ import (
 
 const (
 	// A purge begins with sample records. Each entry that it removes pays for as many more,
-	// so it goes through them all after a large crash, and stops at once otherwise.
+	// so it goes through them all after a large crash, and stops at once otherwise. The entry
+	// pays for the next purge too, since a crashed client's leases do not all end at once.
 	sample = 16
 	// purgeBatch is how many records it looks at in one round trip.
 	purgeBatch = 256
@@ -31,7 +32,10 @@ type purger struct {
 
 	dueAt   atomic.Int64 // as a time.Duration since began
 	running atomic.Bool
-	pause   time.Duration // only the running purge uses it
+
+	// Only the running purge uses these.
+	pause       time.Duration
+	lastRemoved int
 }
 
 func (p *purger) init(c *conn.Client) {
@@ -45,7 +49,8 @@ func (p *purger) granted(key string) {
 	}
 	go func() {
 		defer p.running.Store(false)
-		if p.pause = min(2*p.pause, maxPurgePause); p.purge() > 0 {
+		p.lastRemoved = p.purge()
+		if p.pause = min(2*p.pause, maxPurgePause); p.lastRemoved > 0 {
 			p.pause = minPurgePause
 		}
 		p.dueAt.Store(int64(time.Since(p.began) + p.pause))
@@ -63,7 +68,7 @@ func (p *purger) purge() (removed int) {
 	var pages []page
 	first, slots, read := rand.N(script.Slots), 0, 0
 	for read < maxPurgePages {
-		for ; slots < min(sample*(1+removed), script.Slots) && len(pages) < purgeBatch; slots++ {
+		for ; slots < min(sample*(1+p.lastRemoved+removed), script.Slots) && len(pages) < purgeBatch; slots++ {
 			pages = append(pages, page{(first + slots) % script.Slots, script.FirstCursor})
 		}
 		if len(pages) == 0 {

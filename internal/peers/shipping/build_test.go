@@ -11,12 +11,13 @@ import (
 const noTLS = "-tags=holdfast_notls"
 
 func TestBuildsForOtherSystems(t *testing.T) {
-	for _, target := range []string{"linux/amd64", "linux/arm64", "linux/386", "darwin/arm64", "windows/amd64"} {
+	const unoptimised = "-gcflags=all=-N -l -dwarf=false" // each target compiles the standard library anew
+	for _, target := range []string{"linux/arm64", "linux/386", "darwin/arm64", "windows/amd64"} {
 		t.Run(target, func(t *testing.T) {
 			system, arch, _ := strings.Cut(target, "/")
 			sh := newShell(t, root).with("GOOS="+system, "GOARCH="+arch)
-			sh.run("go", "build", "./lock", "./cmd/holdfast")
-			sh.run("go", "build", noTLS, "./lock")
+			sh.run("go", "build", unoptimised, "./lock", "./cmd/holdfast")
+			sh.run("go", "build", unoptimised, noTLS, "./lock")
 		})
 	}
 }

@@ -8,7 +8,8 @@
 // TestNoTwoHolders finds no state with two holders, among about 400,000 with one
 // replica and 23 million with two. TestEachRuleIsNeeded builds copies of term that
 // each have one rule weakened, and wants two holders from every copy. With -v it
-// prints the shortest way to them.
+// prints the shortest way to them. The tests are left out under -race: a search has one
+// goroutine, so the detector would only make it ten times slower.
 //
 // # What can happen
 //

@@ -34,6 +34,8 @@ type beatMemory struct {
 	newTerms  int         // how many beats in a row have each found a new term
 	mustDial  bool        // an open connection will not do for the next beat
 
+	firstRunID string // see [term.Beat]
+
 	// marker was the marker at markerAt. It is used where the server keeps none.
 	marker   term.Marker
 	markerAt term.Time
@@ -89,6 +91,10 @@ func (b *beat) run() (term.Permit, error) {
 	if b.primary = &b.view.Primaries[i]; c.rules.Quarantine >= 0 && b.cn.server.Term.RunID != "" {
 		b.key = b.view.markerKey(i)
 	}
+	if m.firstRunID == "" && !b.cn.server.Replica {
+		m.firstRunID = b.cn.server.Term.RunID
+	}
+	b.FirstRunID = m.firstRunID
 
 	// The authority's answer must be in hand before the server and its marker are
 	// read. Rule 1 also wants the term read before the question: an earlier beat has

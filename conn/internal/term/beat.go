@@ -13,6 +13,9 @@ type Beat struct {
 
 	// FirstRead is from just after this client first read the server's present term.
 	FirstRead Time
+	// FirstRunID is that of the first primary that this client reached, which may be gone
+	// before it has given a permit.
+	FirstRunID string
 	// Contested means that the answers which name this server leave room for a
 	// majority that still names its predecessor.
 	Contested bool

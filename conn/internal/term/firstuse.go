@@ -35,6 +35,9 @@ func (r Rules) refutes(b Beat, last Permit) bool {
 // knowsBetter reports whether this client knew another term, or knew this one as
 // paused by a marker that has since been lost.
 func (r Rules) knowsBetter(b Beat, last Permit) bool {
+	if last.State == None {
+		return b.FirstRunID != "" && b.FirstRunID != b.Server.Term.RunID
+	}
 	return last.isForAnother(b.Server.Term) || r.MayPause(last, b.Now) && !r.pausesFromBoot(b.Server)
 }
 

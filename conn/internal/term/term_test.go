@@ -53,6 +53,7 @@ func TestFirstUseAndTheSettings(t *testing.T) {
 	promote := func(s *scene) { s.Server = promoted }
 	restart := func(s *scene) { s.Server.Term.RunID, s.Server.Uptime = "c", time.Second }
 	veteran := func(s *scene) { s.last = knewFirst }
+	met := func(s *scene) { s.FirstRunID = first.Term.RunID }
 	watched := func(s *scene) { s.FirstRead -= s.FirstUseWait }
 	longAgo := func(s *scene) { s.Server.FollowerAge = time.Hour }
 	assumed := func(s *scene) { s.Marker = Marker{Term: s.Server.Term, State: Assumed} }
@@ -75,6 +76,8 @@ func TestFirstUseAndTheSettings(t *testing.T) {
 		"one that sentinels have chosen":       {steps{func(s *scene) { s.Server.Term.Epoch = 1 }}, outcome{Paused, false}},
 		"a restart that this client sees":      {steps{restart, veteran}, outcome{Paused, false}},
 		"the same, after another assumed it":   {steps{restart, assumed, veteran}, outcome{Paused, false}},
+		"a restart before the first permit":    {steps{restart, watched, met}, outcome{Paused, false}},
+		"the same, once it has had a permit":   {steps{restart, assumed, met, func(s *scene) { s.last = Permit{Term: s.Server.Term, State: Assumed} }}, outcome{Assumed, true}},
 		"a marker that is lost in its pause":   {steps{func(s *scene) { s.last = knewFirstPaused }}, outcome{Paused, false}},
 		"a marker from the future":             {steps{func(s *scene) { s.Marker = Marker{first.Term, -time.Hour, Lifted} }}, outcome{Paused, false}},
 		"a promoted replica":                   {steps{promote}, outcome{Paused, false}},

@@ -147,7 +147,7 @@ func linesOfCode(t *testing.T, name string) (lines int) {
 }
 
 func TestLibraryGrowsOnlyByDecision(t *testing.T) {
-	const limit = 13_400 // just above its size
+	const limit = 13_450 // just above its size
 	lines := 0
 	for _, dir := range roots {
 		for _, name := range files(t, dir, ".go", ".lua") {

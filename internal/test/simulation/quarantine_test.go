@@ -76,6 +76,22 @@ func TestQuarantineAfterAnEmptyRestartLastsAPermitAndALease(t *testing.T) {
 	}
 }
 
+// A client's first beat on a promoted server gives no permit, so the client has only
+// what it read to show that the server had an earlier term.
+func TestRestartBeforeAClientsFirstPermitIsNoFirstBoot(t *testing.T) {
+	simulateGroup(t, layout{replicas: 1}, func(w *world) {
+		primary := w.servers[1]
+		w.group.promote(primary)
+		w.settle(primary)
+		p := w.process()
+		primary.kill()
+		primary.start(nil)
+		time.Sleep(2 * firstUseWait)
+		_, err := p.Mutex(name).TryLock(w.Context())
+		wantQuarantine(w, err)
+	})
+}
+
 // eachLayout runs a test with a primary and its first replica, for each kind of group.
 func eachLayout(t *testing.T, test func(w *world, old, successor *server)) {
 	for _, l := range layouts {

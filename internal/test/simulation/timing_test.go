@@ -372,6 +372,26 @@ func TestQuorumIsTakenThoughOnlyItsNearestMemberIsBusy(t *testing.T) {
 	})
 }
 
+// A round waits for dark members long after another has refused. A caller who comes
+// meanwhile must not be given that refusal, since the lock may have been freed.
+func TestQuorumGivesNoCallerARefusalFromLongBeforeItCame(t *testing.T) {
+	for waited := 8 * time.Second; waited < 9*time.Second; waited += 250 * time.Millisecond {
+		t.Run(waited.String(), func(t *testing.T) {
+			simulate(t, 3, func(w *world) {
+				p, h := w.process(), w.take(w.process().Mutex("quorum"))
+				defer p.links[1].stall(toServer, toClient)()
+				defer p.links[2].stall(toServer, toClient)()
+				w.wait(quorum(p))
+				time.Sleep(waited)
+				harness.Release(w, h)
+				time.Sleep(2 * oldestAnswer)
+				_, err := quorum(p, lock.MaxWait(time.Millisecond)).Lock(w.Context())
+				harness.WantErr(w, err, lock.ErrUnavailable)
+			})
+		})
+	}
+}
+
 func TestQuorumDoesNotWaitForADarkServer(t *testing.T) {
 	for dark := range 3 {
 		simulate(t, 3, func(w *world) {

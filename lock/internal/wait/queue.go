@@ -3,6 +3,7 @@ package wait
 import (
 	"container/list"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/conn"
@@ -264,7 +265,11 @@ func (q *queue) missed(t *Ticket, miss lease.Miss) {
 	q.requeue(t)
 	switch err := miss.Err; {
 	case errors.Is(err, fault.ErrBusy):
+		askedAt := slices.MaxFunc([]time.Time{q.askedAt, t.began}, time.Time.Compare)
 		q.answered(fault.ErrBusy)
+		if q.quorum { // a round may wait for slow members long after one has refused
+			q.lastAt = askedAt
+		}
 		if isLeaving := t.overdue && q.waiting.Len() == 1 && q.asking == 0; !isLeaving {
 			q.refused(t, miss)
 		}

@@ -35,7 +35,7 @@ type Ticket struct {
 	Request
 	room  *Room
 	users *atomic.Int32 // set while it is counted there, for a try without a queue
-	began time.Time     // set from the start if Wait has an end
+	began time.Time     // set from the start for a quorum, or if Wait has an end
 	*entry
 }
 
@@ -65,7 +65,7 @@ type entry struct {
 // Join returns a ticket for a caller. Leave must follow.
 func (r *Room) Join(request Request) *Ticket {
 	t := &Ticket{Request: request, room: r}
-	if request.Wait != Forever && request.Wait != 0 {
+	if request.Quorum || request.Wait != Forever && request.Wait != 0 {
 		t.began = time.Now()
 	}
 	return t

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -369,6 +370,22 @@ func TestQuorumIsTakenThoughOnlyItsNearestMemberIsBusy(t *testing.T) {
 		w.wantTook("Lock", 0, pollPeriod, func() {
 			harness.Must(w, holdOnce(w.Context(), quorum(p), 0, func() {}))
 		})
+	})
+}
+
+// The first caller asks on the second's behalf, and gives up just before the second does.
+// The second's own try is then too young to show that Redis is silent.
+func TestMaxWaitGivesNoRefusalFromLongBeforeTheCall(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		p := w.process()
+		w.take(w.process().Mutex(name))
+		first, cancel := context.WithCancel(w.Context())
+		go func() { _, _ = p.Mutex(name).Lock(first) }() // it is cancelled below
+		time.Sleep(2 * oldestAnswer)
+		defer p.server.pause()()
+		time.AfterFunc(900*time.Millisecond, cancel)
+		_, err := p.Mutex(name, lock.MaxWait(time.Millisecond)).Lock(w.Context())
+		harness.WantErr(w, err, lock.ErrUnavailable)
 	})
 }
 

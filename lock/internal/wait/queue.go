@@ -141,7 +141,7 @@ func (q *queue) admit(t *Ticket, hasAsked bool) {
 	q.arrivals++
 	t.arrival = q.arrivals
 	q.prepareToJoin()
-	isStale := q.lastAt.Before(t.began.Add(-fresh))
+	isStale := t.isNewsStale()
 	isEmpty := !q.hasCallers()
 	t.foundBusy = errors.Is(q.last, fault.ErrBusy) && q.limit == 0 && (!isEmpty || !isStale)
 	t.element = q.waiting.PushBack(t)

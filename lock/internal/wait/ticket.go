@@ -90,7 +90,7 @@ func (t *Ticket) Next(ctx context.Context, last lease.Miss) (lease.Turn, error) 
 	}
 	for {
 		if cancelled != nil {
-			t.lastKnown = q.lastKnown() // which leaving may make the queue forget
+			t.lastKnown = t.known() // which leaving may make the queue forget
 			t.leaveLocked()
 			return lease.Turn{}, cancelled
 		}
@@ -162,15 +162,27 @@ func (t *Ticket) uncount() {
 // or has answered another caller on its behalf.
 func (t *Ticket) isPatient() bool { return t.foundBusy || !t.queue.answeredAt.Before(t.began) }
 
+// isNewsStale reports whether the queue last heard of the lock well before t came.
+func (t *Ticket) isNewsStale() bool { return t.queue.lastAt.Before(t.began.Add(-fresh)) }
+
+// known returns the last thing known about the lock, but no stale refusal to a caller that
+// may give up. The lock may have been freed since, or Redis may have gone away.
+func (t *Ticket) known() error {
+	last := t.queue.lastKnown()
+	if errors.Is(last, fault.ErrBusy) && t.Wait != Forever && t.isNewsStale() {
+		return nil
+	}
+	return last
+}
+
 func (t *Ticket) reasonToLeave() error {
-	q := t.queue
 	switch {
 	case t.room.closed.Load():
 		return conn.ErrClosed
 	case t.err != nil:
 		return t.err
-	case t.overdue && t.isPatient() && !q.lastAt.Before(t.began.Add(-fresh)):
-		return q.lastKnown()
+	case t.overdue && t.isPatient() && !t.isNewsStale():
+		return t.known()
 	}
 	return nil
 }
@@ -254,7 +266,7 @@ func (t *Ticket) Explain(ctx context.Context, err error) error {
 		return err
 	}
 	t.room.mu.Lock()
-	last := cmp.Or(t.lastKnown, t.queue.lastKnown())
+	last := cmp.Or(t.lastKnown, t.known())
 	t.room.mu.Unlock()
 	return fault.Interrupted(ctx, last)
 }

@@ -14,6 +14,7 @@ package proxy
 import (
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -26,7 +27,7 @@ type Proxy struct {
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
-	listener net.Listener // nil while refusing
+	listener *net.TCPListener // nil while refusing
 	target   string
 	conns    map[*Conn]struct{}
 	accepted int
@@ -103,7 +104,7 @@ func (p *Proxy) Cut() {
 func (p *Proxy) Refuse() {
 	p.mu.Lock()
 	if p.listener != nil {
-		_ = p.listener.Close()
+		stopListening(p.listener)
 		p.listener = nil
 	}
 	p.mu.Unlock()
@@ -126,7 +127,7 @@ func (p *Proxy) Heal() error {
 	if p.listener != nil {
 		return nil
 	}
-	listener, err := net.Listen("tcp", p.Addr())
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.MustParseAddrPort(p.Addr())))
 	if err != nil {
 		return err
 	}
@@ -142,7 +143,7 @@ func (p *Proxy) Close() {
 	p.port.Release()
 }
 
-func (p *Proxy) accept(listener net.Listener) {
+func (p *Proxy) accept(listener *net.TCPListener) {
 	for {
 		client, err := listener.Accept()
 		if err != nil {
@@ -152,7 +153,7 @@ func (p *Proxy) accept(listener net.Listener) {
 	}
 }
 
-func (p *Proxy) serve(listener net.Listener, client net.Conn) {
+func (p *Proxy) serve(listener *net.TCPListener, client net.Conn) {
 	p.mu.Lock()
 	target := p.target
 	p.mu.Unlock()

@@ -167,23 +167,32 @@ func (cn *connection) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// readUnlessCancelled reads the replies to cn's batch, which are due by deadline.
-// If ctx ends first, it reports false and leaves them to be read from their
-// start, which lets another goroutine take over in the middle of one.
-func (cn *connection) readUnlessCancelled(ctx context.Context, deadline time.Time) (done bool, err error) {
+// readUnlessCancelled reads the replies to cn's batch. If ctx ends first, it reports
+// false and leaves them for readAgain.
+func (cn *connection) readUnlessCancelled(ctx context.Context) (done bool, err error) {
+	cn.record = cn.record[:0]
+	if ctx.Done() == nil {
+		return true, cn.batch.read(cn)
+	}
 	stop := context.AfterFunc(ctx, func() {
 		_ = cn.socket.SetReadDeadline(time.Now()) // a closed socket ends the read too
 		cn.interrupted <- struct{}{}
 	})
-	cn.recording, cn.record = true, cn.record[:0]
+	cn.recording = true
 	err = cn.batch.read(cn)
 	if cn.recording = false; stop() {
 		return true, err
 	}
-	if <-cn.interrupted; !isTimeout(err) { // it must not reach a later exchange
-		return true, err
-	}
+	<-cn.interrupted // it must not reach a later exchange
+	return !isTimeout(err), err
+}
+
+// readAgain reads those replies from their start, which lets another goroutine take over
+// in the middle of one. They are due by deadline.
+func (cn *connection) readAgain(deadline time.Time) error {
 	cn.in, cn.replay = resp.NewReader(cn), cn.record
-	err = cn.socket.SetReadDeadline(deadline)
-	return err != nil, err
+	if err := cn.socket.SetReadDeadline(deadline); err != nil {
+		return err
+	}
+	return cn.batch.read(cn)
 }

@@ -147,16 +147,18 @@ func (p *pool) sendInline(ctx context.Context, call *Call) bool {
 		return false
 	}
 	cn.batch.calls = append(cn.batch.calls, call)
-	done, err := true, p.send(cn)
-	if err == nil && ctx.Done() == nil {
-		err = cn.batch.read(cn)
-	} else if err == nil {
-		done, err = cn.readUnlessCancelled(ctx, cn.used.Add(p.node.client.config.Timeout))
-	}
-	if done {
-		p.finishInline(cn, err)
-	} else {
-		go func() { p.finishInline(cn, cn.batch.read(cn)) }() // so that the caller can watch its context
+	err := p.send(cn)
+	done := err != nil
+	// The call must end even if ctx does, or if one of its methods panics.
+	defer func() {
+		if done {
+			p.finishInline(cn, err)
+		} else {
+			go func() { p.finishInline(cn, cn.readAgain(cn.used.Add(p.node.client.config.Timeout))) }()
+		}
+	}()
+	if !done {
+		done, err = cn.readUnlessCancelled(ctx)
 	}
 	return true
 }

@@ -296,5 +296,8 @@ func (a *ambush) run(n int64, call func(*ambush)) (sprung bool) {
 	a.wantNoKeysAfter(briefLease + 2*moment) // so nothing is renewed that no caller has
 	harness.Release(a, a.wait(a.mutex()).Held(a))
 	harness.Equal(a, "calls of Lock under way", 0, a.p.Stats().Waiters)
+	ctx, cancel := context.WithTimeout(a.Context(), time.Second)
+	defer cancel()
+	harness.Must(a, a.p.Shutdown(ctx)) // which would wait for an attempt or a request that never ends
 	return true
 }

@@ -59,21 +59,6 @@ func TestUnlockReportsALossAndSparesTheNextHolder(t *testing.T) {
 	})
 }
 
-func TestWaitersOfOneClientAreServedInOrder(t *testing.T) {
-	harness.OnBothServers(t, func(s *harness.Scene) {
-		h := s.A.Take()
-		var queue []*harness.Waiter
-		for range 8 {
-			queue = append(queue, s.B.Queue(s.Context()))
-		}
-		for _, w := range queue {
-			s.Unlock(h)
-			h = w.Held(s)
-			s.WantCount(h, 1)
-		}
-	})
-}
-
 func TestCancelledWaiterLeavesItsPlaceToTheNext(t *testing.T) {
 	harness.OnBothServers(t, func(s *harness.Scene) {
 		h := s.A.Take()

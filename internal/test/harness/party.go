@@ -68,8 +68,8 @@ func (p *Party) Wait(opts ...lock.Option) *Waiter {
 	return p.scene.Wait(p.Mutex(p.scene.Key, opts...))
 }
 
-// Queue starts a waiter for the scene's mutex, and returns once it is behind
-// the party's earlier ones. Redis may not have heard of it.
+// Queue starts a waiter for the scene's mutex, and returns once its Lock is under
+// way. It may not have its place yet, so tests of order belong in the simulation.
 func (p *Party) Queue(ctx context.Context, opts ...lock.Option) *Waiter {
 	p.scene.Helper()
 	before := p.Stats().Waiters

@@ -185,6 +185,20 @@ func TestNoClientHasMoreThanTwoTurnsWhileAnotherWaits(t *testing.T) {
 	}
 }
 
+func TestWaitersOfOneClientAreServedInOrder(t *testing.T) {
+	everyListedKind(t, func(w *world, open opener) {
+		holder, p := w.take(open(w.process())), w.process()
+		var queue []*harness.Waiter
+		for range 8 {
+			queue = append(queue, w.wait(open(p)))
+		}
+		for _, waiter := range queue {
+			harness.Release(w, holder)
+			holder = waiter.Held(w)
+		}
+	})
+}
+
 func TestAFarClientIsServedBesideABacklog(t *testing.T) {
 	const hold = 300 * time.Millisecond
 	everyListedKind(t, func(w *world, open opener) {

@@ -74,6 +74,7 @@ type Client struct {
 	prefix   string
 	trace    Trace
 	defaults []Option
+	waiters  atomic.Int64
 	failed   struct{ cancelled, busy, unavailable, other atomic.Uint64 }
 }
 

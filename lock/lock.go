@@ -34,6 +34,8 @@ func (m *Mutex) acquire(ctx context.Context, maxWait time.Duration, detached scr
 	if err := m.unusable(); err != nil {
 		return nil, err
 	}
+	m.client.waiters.Add(1)
+	defer m.client.waiters.Add(-1)
 	waitCtx := m.client.beginSpan(ctx, PhaseWait, m.lock.Name())
 	hold, err := m.take(waitCtx, min(maxWait, m.maxWait), detached)
 	defer func() {

@@ -13,7 +13,7 @@ import (
 // Stats is a snapshot of a client's counters.
 type Stats struct {
 	watchdog.Stats
-	Waiters  int                // calls of Lock under way
+	Waiters  int                // calls of Lock under way; a group counts on its first member's client
 	WaitTime watchdog.Histogram // from Lock to its grant
 	Failed   Failures
 	// Quarantined is for how long, in all, this client has found grants paused.
@@ -47,7 +47,7 @@ func (c *Client) Stats() Stats {
 		return Stats{}
 	}
 	s := Stats{
-		Waiters:     int(c.core.Attempts.Load()),
+		Waiters:     int(c.waiters.Load()),
 		Failed:      Failures{c.failed.cancelled.Load(), c.failed.busy.Load(), c.failed.unavailable.Load(), c.failed.other.Load()},
 		Quarantined: c.core.Conn.TimeInQuarantine(),
 	}

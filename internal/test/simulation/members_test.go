@@ -249,3 +249,27 @@ func TestHolderOfEveryMemberDoesNotQueueBehindThoseWhoWaitForIt(t *testing.T) {
 		harness.WantErr(w, harness.Wait(h.Context(), anyOf(p, "ab")).Err(w), lock.ErrDeadlock)
 	})
 }
+
+func TestStatsCountEachWaitingCallerOnce(t *testing.T) {
+	const callers = 30
+	anyKind := kind{label: "any", rival: "all", open: func(p *process, _ ...lock.Option) *lock.Mutex {
+		return lock.Any(mutex("plain")(p), writer(p))
+	}}
+	for _, k := range append(slices.Clone(kinds), anyKind) {
+		t.Run(k.label, func(t *testing.T) {
+			simulate(t, 3, func(w *world) {
+				w.take(k.openRival(w.process()))
+				p := w.process()
+				var waiters []*harness.Waiter
+				for range callers {
+					waiters = append(waiters, w.wait(k.open(p)))
+				}
+				harness.Equal(w, "waiters", callers, p.Stats().Waiters)
+				for _, waiter := range waiters {
+					waiter.Abandon(w)
+				}
+				harness.Equal(w, "waiters once all have given up", 0, p.Stats().Waiters)
+			})
+		})
+	}
+}

@@ -32,7 +32,7 @@ type Client struct {
 	// Open ends when the client begins to shut down, and so takes no more locks.
 	Open context.Context
 
-	Attempts atomic.Int64 // calls of Lock under way
+	Attempts atomic.Int64 // single locks and quorums that are being taken
 	Quorums  atomic.Int64 // quorums that are awaited or held, and have a member here
 
 	log       *monitor.Log

@@ -19,8 +19,9 @@ func All(members ...*Mutex) *Mutex { return newGroup(group.All, members) }
 
 // Any returns a lock that takes exactly one free member, chosen at random, such
 // as a partition, a worker number or a device. [Held.Name] says which. If all are
-// busy, it waits for whichever is freed first. An owner that has a member enters
-// that one again. The shortest [MaxWait] bounds the whole wait.
+// busy, it waits for whichever is freed first. Among many waiters in one
+// client, a caller may overlook a free member for 0.1 s. An owner that has a member
+// enters that one again. The shortest [MaxWait] bounds the whole wait.
 func Any(members ...*Mutex) *Mutex { return newGroup(group.Any, members) }
 
 // Quorum returns a lock that asks all its members at once, and is held while

@@ -273,3 +273,21 @@ func TestStatsCountEachWaitingCallerOnce(t *testing.T) {
 		})
 	}
 }
+
+// The last of a crowd each wait for one member at first, and that may be the wrong one.
+func TestACrowdOnAnyIsNotHeldUpByAMemberThatStaysBusy(t *testing.T) {
+	const callers = 40
+	simulate(t, 1, func(w *world) {
+		w.take(w.process().Mutex("a"))
+		other, p := w.take(w.process().Mutex("b")), w.process()
+		var crowd sync.WaitGroup
+		for range callers {
+			crowd.Go(func() { harness.Must(w, holdOnce(w.Context(), anyOf(p, "ab"), 0, func() {})) })
+		}
+		time.Sleep(time.Second)
+		w.wantTook("the crowd's turns", 0, 150*time.Millisecond, func() {
+			harness.Release(w, other)
+			crowd.Wait()
+		})
+	})
+}

@@ -14,8 +14,9 @@ import (
 )
 
 // seatWait is how long a caller in a crowded line waits for its seat's member alone. It
-// affects only speed.
-const seatWait = 20 * time.Millisecond
+// must outlast a usual wait for a hot member. Callers that give up on their seats wait for
+// every member, which slows the others until they give up too.
+const seatWait = 100 * time.Millisecond
 
 // seatBudget gives each member of a small group several seats. With only one, a holder often
 // unlocks before the next caller has its seat, and so gives up its client's turn.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"time"
 
@@ -64,7 +65,17 @@ func (g *Group) whileOpen(ctx context.Context, take func(context.Context) (singl
 // takeApart is Take for a goroutine other than the caller's.
 func (m Member) takeApart(ctx context.Context, maxWait time.Duration) (hold single.Hold, err error) {
 	defer contain(&err)
+	growStack()
 	return m.Take(ctx, maxWait)
+}
+
+// growStack gives a new goroutine the stack that a try needs. Go would do that in the
+// middle of the try, when moving the stack costs a fifth of the whole.
+//
+//go:noinline
+func growStack() {
+	var room [4 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // contain turns a panic into an error. A method of the caller's context may panic, and on

@@ -10,7 +10,7 @@ import (
 // All returns a lock that takes every member or none. The members may be of any
 // kind, on any clients, and in any order; one that is repeated counts once. If
 // one is lost, the whole hold is. Each keeps its own options, and the shortest
-// [MaxWait] bounds the whole wait.
+// [MaxWait] bounds the whole wait. It sorts them, so its first member is the first by name.
 //
 // A member that is an [Any] takes a name that no other member has, so All(b, Any(a, b))
 // holds a and b. If there is no such name, the error is [ErrDeadlock]. It is also an error
@@ -20,8 +20,8 @@ func All(members ...*Mutex) *Mutex { return newGroup(group.All, members) }
 // Any returns a lock that takes exactly one free member, chosen at random, such
 // as a partition, a worker number or a device. [Held.Name] says which. If all are
 // busy, it waits for whichever is freed first. Among many waiters in one
-// client, a caller may overlook a free member for 0.1 s. An owner that has a member
-// enters that one again. The shortest [MaxWait] bounds the whole wait.
+// client, a caller may overlook a free member for up to 0.1 s. An owner that has a
+// member enters that one again. The shortest [MaxWait] bounds the whole wait.
 func Any(members ...*Mutex) *Mutex { return newGroup(group.Any, members) }
 
 // Quorum returns a lock that asks all its members at once, and is held while

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -290,4 +291,53 @@ func TestACrowdOnAnyIsNotHeldUpByAMemberThatStaysBusy(t *testing.T) {
 			crowd.Wait()
 		})
 	})
+}
+
+func TestACrowdOnAnyFindsAFreeMemberBeforeItsDeadline(t *testing.T) {
+	for _, timeout := range []time.Duration{30 * time.Millisecond, 90 * time.Millisecond} {
+		t.Run(fmt.Sprint(timeout), func(t *testing.T) {
+			simulate(t, 1, func(w *world) {
+				for _, err := range crowdOnAny(w, timeout, 0) {
+					harness.Must(w, err)
+				}
+			})
+		})
+	}
+}
+
+// A caller that gets one member cancels its wait for the others, which is no news for the line.
+func TestACrowdOnAnyIsNotToldOfAnothersCancellation(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		errs := slices.DeleteFunc(crowdOnAny(w, 90*time.Millisecond, time.Second), func(err error) bool { return err == nil })
+		harness.Equal(w, "callers that failed", 39, len(errs))
+		for _, err := range errs {
+			if harness.WantErr(w, err, lock.ErrBusy, context.DeadlineExceeded); errors.Is(err, context.Canceled) {
+				w.Fatalf("nobody cancelled, but got %v", err)
+			}
+		}
+	})
+}
+
+// crowdOnAny has 40 callers each wait for so long for one of two members. One stays busy,
+// and the other is soon freed. It returns their errors.
+func crowdOnAny(w *world, timeout, hold time.Duration) []error {
+	w.take(w.process().Mutex("a"))
+	other, p := w.take(w.process().Mutex("b")), w.process()
+	errs := make([]error, 40)
+	var crowd sync.WaitGroup
+	for i := range errs {
+		crowd.Go(func() {
+			ctx, cancel := context.WithTimeout(w.Context(), timeout)
+			defer cancel()
+			h, err := anyOf(p, "ab").Lock(ctx)
+			if errs[i] = err; err == nil {
+				time.Sleep(hold)
+				errs[i] = h.Unlock()
+			}
+		})
+	}
+	time.Sleep(moment)
+	harness.Release(w, other)
+	crowd.Wait()
+	return errs
 }

@@ -76,7 +76,7 @@ func (g *Group) awaitInLine(ctx context.Context, members []Member, b budget, kno
 	}
 	if isCrowded && g.Members[seat].IsPresent() {
 		// An error that lasts comes again below.
-		if hold, err := g.Members[seat].Take(ctx, min(b.left(), seatWait)); err == nil {
+		if hold, err := g.Members[seat].Take(ctx, min(b.left(), seatWaitUnder(ctx))); err == nil {
 			return hold, misses{}
 		}
 	}
@@ -85,9 +85,19 @@ func (g *Group) awaitInLine(ctx context.Context, members []Member, b budget, kno
 		return nil, line.lastKnown(g)
 	}
 	if missed.isWorthWaiting() {
-		line.known.Store(&missed)
+		line.known.Store(&misses{busy: uninterrupted(missed.busy), unavailable: uninterrupted(missed.unavailable)})
 	}
 	return hold, missed
+}
+
+// uninterrupted returns what err says of the lock alone. The end of one caller's context
+// must not reach the others.
+func uninterrupted(err error) error {
+	var interruption *fault.Interruption
+	if errors.As(err, &interruption) {
+		return interruption.Last
+	}
+	return err
 }
 
 // misses is why members could not be taken.

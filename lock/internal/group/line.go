@@ -18,6 +18,15 @@ import (
 // every member, which slows the others until they give up too.
 const seatWait = 100 * time.Millisecond
 
+// seatWaitUnder returns seatWait, or less if that would leave the caller no time for the
+// other members.
+func seatWaitUnder(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(seatWait, max(0, time.Until(deadline)/2))
+	}
+	return seatWait
+}
+
 // seatBudget gives each member of a small group several seats. With only one, a holder often
 // unlocks before the next caller has its seat, and so gives up its client's turn.
 const seatBudget = 12

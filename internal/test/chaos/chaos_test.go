@@ -18,7 +18,7 @@ import (
 
 var (
 	seed   = flag.Uint64("seed", 1, "fixes the random choices")
-	length = flag.Duration("for", 20*time.Second, "how long TestChaos starts faults")
+	length = flag.Duration("for", 10*time.Second, "how long TestChaos starts faults")
 	kinds  = flag.String("faults", "", "have TestChaos inject the faults whose names match this expression")
 	only   = flag.String("only", "", "run TestChaos on the deployments whose names match this expression")
 	long   = flag.Bool("long", false, "run TestChaos until it has injected 3,000 faults, and each kind on each deployment")

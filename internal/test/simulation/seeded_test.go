@@ -29,6 +29,7 @@ var (
 const faultsPerSeed = 80
 
 func TestSeededFaults(t *testing.T) {
+	t.Parallel()
 	goal := *faultGoal
 	if testing.Short() {
 		goal /= 5

@@ -192,9 +192,14 @@ func TestWaitersOfOneClientAreServedInOrder(t *testing.T) {
 		for range 8 {
 			queue = append(queue, w.wait(open(p)))
 		}
+		status, err := open(p).Status(w.Context())
+		harness.Must(w, err)
 		for _, waiter := range queue {
 			harness.Release(w, holder)
-			holder = waiter.Held(w)
+			if holder = waiter.Held(w); status.Kind == lock.KindMutex {
+				harness.Equal(w, "fields in the lock's Hash", 1, w.redis("HLEN", "rw").Int)
+				harness.Equal(w, "the holder's count", "1", w.redis("HGET", "rw", holder.ID()).Str)
+			}
 		}
 	})
 }

@@ -75,10 +75,7 @@ func (m *Mutex) take(ctx context.Context, maxWait time.Duration, detached script
 	}
 	// The deadline was ours, so the caller is told only the last thing known, and that ctx
 	// was cancelled if it has been since.
-	last := conn.ErrNoAnswer
-	for interruption := new(fault.Interruption); errors.As(err, &interruption); err = last {
-		last = interruption.Last
-	}
+	last := cmp.Or(fault.LastKnown(err), conn.ErrNoAnswer)
 	return nil, m.lock.WrapErr(fault.Interrupted(ctx, last))
 }
 

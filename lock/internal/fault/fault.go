@@ -75,6 +75,15 @@ func Interrupted(ctx context.Context, last error) error {
 	}
 }
 
+// LastKnown undoes Interrupted: it returns what err says of the lock, without the end of
+// any context. It returns nil if err has no Interruption.
+func LastKnown(err error) (last error) {
+	for interruption := new(Interruption); errors.As(err, &interruption); err = last {
+		last = interruption.Last
+	}
+	return last
+}
+
 // named is an error as users get it, with the lock's name.
 type named struct {
 	name string

@@ -85,19 +85,13 @@ func (g *Group) awaitInLine(ctx context.Context, members []Member, b budget, kno
 		return nil, line.lastKnown(g)
 	}
 	if missed.isWorthWaiting() {
-		line.known.Store(&misses{busy: uninterrupted(missed.busy), unavailable: uninterrupted(missed.unavailable)})
+		// The end of this caller's context must not reach the others.
+		line.known.Store(&misses{
+			busy:        cmp.Or(fault.LastKnown(missed.busy), missed.busy),
+			unavailable: cmp.Or(fault.LastKnown(missed.unavailable), missed.unavailable),
+		})
 	}
 	return hold, missed
-}
-
-// uninterrupted returns what err says of the lock alone. The end of one caller's context
-// must not reach the others.
-func uninterrupted(err error) error {
-	var interruption *fault.Interruption
-	if errors.As(err, &interruption) {
-		return interruption.Last
-	}
-	return err
 }
 
 // misses is why members could not be taken.

@@ -79,6 +79,5 @@ func survivesFailover(s *harness.Scene, config lock.Config, failOver func()) {
 	s.Must(freed())
 
 	s.Unlock(s.HandOver(partitions[0], spare), partitions[1], leader, job)
-	dropCounters(s)
-	s.WantNothingLeft()
+	s.WantOnlyCountersLeft()
 }

@@ -60,8 +60,7 @@ func handsOff(s *harness.Scene, k kind) {
 	wantNote(s, k.own(s.Party(), s.Key), "running")
 	s.Unlock(s.HandOver(next, waiter))
 	wantBadTicket(s, k.own(s.Party(), s.Key), ticket)
-	dropCounters(s)
-	s.WantNothingLeft()
+	s.WantOnlyCountersLeft()
 }
 
 // resumeOnce has 32 callers in 4 clients use one ticket. Exactly one must succeed.
@@ -225,8 +224,7 @@ func TestHandOffSurvivesLostReplies(t *testing.T) {
 	s.Must(result())
 	s.WantCount(h, 1)
 	s.Unlock(h)
-	dropCounters(s)
-	s.WantNothingLeft()
+	s.WantOnlyCountersLeft()
 }
 
 func TestACancelledHandOffLeavesNothing(t *testing.T) {

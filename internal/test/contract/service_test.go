@@ -32,8 +32,7 @@ func takesPrefix(s *harness.Scene, k kind) {
 
 	s.Unlock(s.Take(k.rival(plain, s.Key)))
 	s.Unlock(s.HandOver(h, s.Wait(k.rival(plain, prefix+s.Key))))
-	dropCounters(s)
-	s.WantNothingLeft()
+	s.WantOnlyCountersLeft()
 }
 
 func triesToDo(s *harness.Scene, k kind) {
@@ -76,8 +75,7 @@ func hasItsToken(s *harness.Scene, k kind) {
 	}))
 	_, ok := m.Token(s.Context())
 	harness.Equal(s, "a token outside the hold", false, ok)
-	dropCounters(s)
-	s.WantNothingLeft()
+	s.WantOnlyCountersLeft()
 }
 
 type spanKey struct{}

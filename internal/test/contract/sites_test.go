@@ -97,15 +97,6 @@ func clusterSite(cluster *redistest.Cluster) harness.Site {
 	return site
 }
 
-// dropCounters deletes the scene's fencing counters, which are meant to stay.
-func dropCounters(s *harness.Scene) {
-	for _, server := range s.Primaries {
-		for _, key := range server.Strings(s, "KEYS", "redisson_lock_token:*"+s.Key+"*") {
-			server.Must(s, "DEL", key)
-		}
-	}
-}
-
 // inBackground runs call, and returns a function that waits for its error.
 func inBackground(s *harness.Scene, call func() error) (result func() error) {
 	done := make(chan error, 1)

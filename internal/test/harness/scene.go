@@ -142,7 +142,21 @@ func (s *Scene) WantKeys(keys ...string) {
 // a dead waiter's traces would expire by themselves.
 func (s *Scene) WantNothingLeft() {
 	s.Helper()
-	if !redistest.Poll(Slack, func() bool { return len(s.Keys())+len(s.subscriptions()) == 0 }) {
-		s.Fatalf("left behind: the keys %q and the channels %q", s.Keys(), s.subscriptions())
+	s.wantNoneLeft(s.Keys)
+}
+
+// WantOnlyCountersLeft is WantNothingLeft after fenced holds, whose counters are meant
+// to stay. A quorum's slowest member may write its counter even after the Unlock.
+func (s *Scene) WantOnlyCountersLeft() {
+	s.Helper()
+	s.wantNoneLeft(func() []string {
+		return slices.DeleteFunc(s.Keys(), func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") })
+	})
+}
+
+func (s *Scene) wantNoneLeft(keys func() []string) {
+	s.Helper()
+	if !redistest.Poll(Slack, func() bool { return len(keys())+len(s.subscriptions()) == 0 }) {
+		s.Fatalf("left behind: the keys %q and the channels %q", keys(), s.subscriptions())
 	}
 }

@@ -78,14 +78,8 @@ func survivesDroppedReplies(s *harness.Scene, k kind) {
 	awaitCount(s, m, 2)
 	dropping("count", func() { s.Unlock(inner) })
 	// A quorum's slowest member may get this count before its resent 2.
-	redistest.Eventually(s, "most members to have the count 1", func() bool {
-		members, lowered := leaves(s.Status(m)), 0
-		for _, member := range members {
-			if len(member.Holders) == 1 && member.Holders[0].Count == 1 {
-				lowered++
-			}
-		}
-		return 2*lowered > len(members)
+	redistest.Eventually(s, "the count to be 1", func() bool {
+		return enoughLeaves(k, s.Status(m), func(leaf lock.Status) bool { return len(leaf.Holders) == 1 && leaf.Holders[0].Count == 1 })
 	})
 	dropping("release", func() { s.Unlock(outer) })
 	s.WantNothingLeft()

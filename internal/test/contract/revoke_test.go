@@ -71,7 +71,8 @@ func dropsMinHold(s *harness.Scene, k kind) {
 	h := s.Take(m)
 	awaitCount(s, m, 1)
 	s.Unlock(h)
-	redistest.Eventually(s, "the hold to be finished", func() bool { return everyLeaf(s.Status(m), finished) })
+	// A quorum gives back a vote that it had not heard by the Unlock, with no MinHold.
+	redistest.Eventually(s, "the hold to be finished", func() bool { return enoughLeaves(k, s.Status(m), finished) })
 	s.Must(revoke(s.Context(), m))
 	s.WantNothingLeft()
 

@@ -56,8 +56,8 @@ func TestCallsOnAnEvictingServer(t *testing.T) {
 		server := redistest.Start(t, redistest.Evicting("volatile-lru")...)
 		site.Add(server.Endpoint)
 		t.Cleanup(func() { // a record's key has no lock's name in it, so no scene sees it
-			for _, key := range server.Keys(t) {
-				t.Errorf("left behind: %q, with %q", key, server.Hash(t, key))
+			if keys := harness.WithoutCounters(server.Keys(t)); len(keys) > 0 {
+				t.Errorf("left behind: %q", keys) // after parallel subtests, Go would not print a Fatal
 			}
 		})
 		return site

@@ -63,6 +63,15 @@ func everyLeaf(status lock.Status, holds func(lock.Status) bool) bool {
 	return !slices.ContainsFunc(leaves(status), func(leaf lock.Status) bool { return !holds(leaf) })
 }
 
+// enoughLeaves is everyLeaf, but of a quorum it asks only what that promises: a majority.
+func enoughLeaves(k kind, status lock.Status, holds func(lock.Status) bool) bool {
+	if k.label != "quorum" {
+		return everyLeaf(status, holds)
+	}
+	others := slices.DeleteFunc(slices.Clone(status.Members), holds)
+	return 2*len(others) < len(status.Members)
+}
+
 func free(leaf lock.Status) bool { return !leaf.Locked() }
 
 func heldWith(note string) func(lock.Status) bool {

@@ -149,9 +149,12 @@ func (s *Scene) WantNothingLeft() {
 // to stay. A quorum's slowest member may write its counter even after the Unlock.
 func (s *Scene) WantOnlyCountersLeft() {
 	s.Helper()
-	s.wantNoneLeft(func() []string {
-		return slices.DeleteFunc(s.Keys(), func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") })
-	})
+	s.wantNoneLeft(func() []string { return WithoutCounters(s.Keys()) })
+}
+
+// WithoutCounters removes the fencing counters from keys.
+func WithoutCounters(keys []string) []string {
+	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") })
 }
 
 func (s *Scene) wantNoneLeft(keys func() []string) {

@@ -3,7 +3,6 @@ package server
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -231,5 +230,5 @@ func wantOnlyCounters(t *testing.T, s *redistest.Server, work func()) {
 
 func leftOver(t *testing.T, s *redistest.Server) []string {
 	t.Helper()
-	return slices.DeleteFunc(s.Strings(t, "KEYS", "*"), func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") })
+	return harness.WithoutCounters(s.Strings(t, "KEYS", "*"))
 }

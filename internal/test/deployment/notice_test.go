@@ -10,9 +10,6 @@ import (
 	"github.com/holdfast/holdfast/watchdog"
 )
 
-// promptly is how soon a watched holder hears that its key is gone.
-const promptly = 250 * time.Millisecond
-
 func trackedKeys(t *testing.T, s *redistest.Server) string {
 	t.Helper()
 	info, err := s.Info("stats")
@@ -21,14 +18,15 @@ func trackedKeys(t *testing.T, s *redistest.Server) string {
 }
 
 // wantPromptNotice waits until the hold of "a" is watched, removes its key and
-// checks that the holder hears of it.
+// checks that the holder hears of it long before a renewal would tell. The
+// simulation checks exactly how soon.
 func wantPromptNotice(t *testing.T, s *redistest.Server, h *lock.Held, remove func()) {
 	t.Helper()
 	redistest.Eventually(t, "the key to be watched", func() bool { return trackedKeys(t, s) != "0" })
 	remove()
 	removed := time.Now()
 	cause := harness.AwaitEnd(t, h)
-	harness.WantWithin(t, "time to tell the holder", time.Since(removed), 0, promptly)
+	harness.WantWithin(t, "time to tell the holder", time.Since(removed), 0, harness.Slack)
 	harness.WantErr(t, cause, lock.ErrLost, watchdog.Deleted)
 	harness.WantErr(t, h.Unlock(), lock.ErrLost)
 	if s.Exists(t, "a") {
@@ -36,10 +34,8 @@ func wantPromptNotice(t *testing.T, s *redistest.Server, h *lock.Held, remove fu
 	}
 }
 
-// The tests that time the notice are not parallel, so that the servers that the
-// others start do not take the processor from them.
-
 func TestHolderIsToldPromptlyWhenItsKeyGoes(t *testing.T) {
+	t.Parallel()
 	for name, remove := range map[string]func(*testing.T, *redistest.Server){
 		"deleted": func(t *testing.T, s *redistest.Server) { s.Must(t, "DEL", "a") },
 		"flushed": func(t *testing.T, s *redistest.Server) { s.Must(t, "FLUSHALL") },
@@ -63,6 +59,7 @@ func TestHolderIsToldPromptlyWhenItsKeyGoes(t *testing.T) {
 
 func TestPromptNoticeSurvivesRenewalsAndReconnection(t *testing.T) {
 	harness.Slow(t)
+	t.Parallel()
 	s := redistest.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a"))
 	for _, disturb := range [][]string{
@@ -79,6 +76,7 @@ func TestPromptNoticeSurvivesRenewalsAndReconnection(t *testing.T) {
 
 func TestPromptNoticeFollowsASentinelFailover(t *testing.T) {
 	harness.Slow(t)
+	t.Parallel()
 	s := redistest.SentinelConfig{}.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, s.URL()).Mutex("a"))
 	primary, err := s.Failover()
@@ -88,6 +86,7 @@ func TestPromptNoticeFollowsASentinelFailover(t *testing.T) {
 
 func TestPromptNoticeFollowsASlotMove(t *testing.T) {
 	harness.Slow(t)
+	t.Parallel()
 	cluster := redistest.ClusterConfig{}.Start(t)
 	h := harness.Take(t.Context(), t, harness.Dial(t, cluster.URL()).Mutex("a"))
 	move, err := cluster.BeginMove("a")

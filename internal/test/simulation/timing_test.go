@@ -423,3 +423,16 @@ func TestQuorumDoesNotWaitForADarkServer(t *testing.T) {
 		})
 	}
 }
+
+func TestHolderHearsOfADeletedKeyWithinARoundTrip(t *testing.T) {
+	for _, age := range []time.Duration{200 * time.Millisecond, 15 * time.Second} { // before and after a renewal
+		simulate(t, 1, func(w *world) {
+			h := w.take(w.process().Mutex(name))
+			time.Sleep(age)
+			w.redis("DEL", name)
+			w.wantTook("the time to tell the holder", 0, moment, func() {
+				harness.WantErr(w, harness.AwaitEnd(w, h), lock.ErrLost, watchdog.Deleted)
+			})
+		})
+	}
+}

@@ -71,6 +71,8 @@ func TestStalledReplicaIsPromotedWithoutTheUnconfirmedTries(t *testing.T) {
 	wantUnconfirmedTries(t, m, s.Nodes[0])
 	primary, err := s.Failover()
 	harness.Must(t, err)
+	// The old primary may grant until the client hears of the failover.
+	s.Nodes[0].Kill()
 	harness.Must(t, primary.Unstall())
 
 	if keys := primary.Keys(t); len(keys) > 0 {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/test/harness"
 	"github.com/holdfast/holdfast/internal/test/proxy"
 	"github.com/holdfast/holdfast/internal/test/redistest"
 )
@@ -165,10 +166,9 @@ func (r *run) leftovers(t *testing.T) (keys []string) {
 	t.Helper()
 	const few = 8
 	for _, s := range primaries(r) {
-		keys = append(keys, slices.DeleteFunc(s.Keys(t), func(key string) bool {
+		keys = append(keys, slices.DeleteFunc(harness.WithoutCounters(s.Keys(t)), func(key string) bool {
 			isWaitList := strings.HasPrefix(key, "holdfast_waiters:") || strings.HasPrefix(key, "holdfast_front:")
 			return isWaitList && s.Must(t, "PTTL", key).Int != -1 ||
-				strings.HasPrefix(key, "redisson_lock_token:") ||
 				strings.HasPrefix(key, "holdfast_leases:") && s.Must(t, "HLEN", key).Int <= few
 		})...)
 	}

@@ -130,8 +130,7 @@ func leaves(status lock.Status) []lock.Status {
 // calls may return before its slowest server has heard them.
 func awaitCount(s *harness.Scene, m *lock.Mutex, count int) {
 	s.Helper()
-	differs := func(leaf lock.Status) bool { return len(leaf.Holders) != 1 || leaf.Holders[0].Count != count }
-	if !redistest.Poll(slack, func() bool { return !slices.ContainsFunc(leaves(s.Status(m)), differs) }) {
+	if !redistest.Poll(slack, func() bool { return everyLeaf(s.Status(m), heldWithCount(count)) }) {
 		s.Fatalf("Status = %+v, want one holder with the count %d", s.Status(m), count)
 	}
 }

@@ -78,9 +78,7 @@ func survivesDroppedReplies(s *harness.Scene, k kind) {
 	awaitCount(s, m, 2)
 	dropping("count", func() { s.Unlock(inner) })
 	// A quorum's slowest member may get this count before its resent 2.
-	redistest.Eventually(s, "the count to be 1", func() bool {
-		return enoughLeaves(k, s.Status(m), func(leaf lock.Status) bool { return len(leaf.Holders) == 1 && leaf.Holders[0].Count == 1 })
-	})
+	redistest.Eventually(s, "the count to be 1", func() bool { return enoughLeaves(k, s.Status(m), heldWithCount(1)) })
 	dropping("release", func() { s.Unlock(outer) })
 	s.WantNothingLeft()
 }

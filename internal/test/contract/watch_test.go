@@ -74,6 +74,10 @@ func enoughLeaves(k kind, status lock.Status, holds func(lock.Status) bool) bool
 
 func free(leaf lock.Status) bool { return !leaf.Locked() }
 
+func heldWithCount(count int) func(lock.Status) bool {
+	return func(leaf lock.Status) bool { return len(leaf.Holders) == 1 && leaf.Holders[0].Count == count }
+}
+
 func heldWith(note string) func(lock.Status) bool {
 	return func(leaf lock.Status) bool { return len(leaf.Holders) == 1 && leaf.Holders[0].Note == note }
 }

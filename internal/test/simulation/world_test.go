@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -270,7 +269,7 @@ func (w *world) keys() (keys []string) {
 			keys = append(keys, s.Keys()...)
 		}
 	})
-	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasPrefix(key, "redisson_lock_token:") || key == marker })
+	return slices.DeleteFunc(harness.WithoutCounters(keys), func(key string) bool { return key == marker })
 }
 
 // wantNoKeysAfter lets d pass, by when every lock's keys must be gone.
